@@ -107,7 +107,7 @@ def test_the_likeliest_alpha_maximises_the_gaussian_likelihood(solver, noise):
 
     moments = moments_of(X, y * [1, 1e9, 1e-9], solver=solver)
     alpha, readout = moments.solve_likeliest(False)
-    assert alpha == max(10.0 ** np.arange(-6, 4), key=likelihood)
+    assert alpha == pytest.approx(max(10.0 ** np.arange(-6, 4), key=likelihood))
     assert_allclose(readout.coef, moments.solve(alpha, False).coef)
 
 
