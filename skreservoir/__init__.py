@@ -1,5 +1,6 @@
 """Echo state networks and latent ODEs as scikit-learn estimators."""
 
+from skreservoir._base import _new_estimator as _new_estimator
 from skreservoir._echo_state.classifier import EchoStateClassifier
 from skreservoir._echo_state.forecaster import EchoStateForecaster
 from skreservoir._echo_state.nvar import NVARTransformer

@@ -1,23 +1,18 @@
 """What every estimator shares: a stable saved form, and fits that succeed or change nothing."""
 
+import sys
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ClassVar, TypeVar, cast
+from inspect import signature
+from typing import Any, ClassVar, SupportsIndex, TypeVar, cast
 
 from sklearn.base import BaseEstimator
 
-from skreservoir._records import from_plain, to_plain
-
-FORMAT_VERSION = 1
+from skreservoir._saving.state import opened_state, saved_state
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-Class = TypeVar("Class", bound=type)
 
-
-def public(cls: Class) -> Class:
-    """Have pickle store `cls` under its public name."""
-    cls.__module__ = "skreservoir"
-    return cls
+_PACKAGE = "skreservoir"
 
 
 def atomic(method: Method) -> Method:
@@ -38,18 +33,45 @@ def atomic(method: Method) -> Method:
     return cast(Method, guarded)
 
 
+def _new_estimator(name: str) -> Any:
+    """Saved files call this with a public name, and so hold no private module path."""
+    return object.__new__(getattr(sys.modules[_PACKAGE], name))
+
+
+_new_estimator.__module__ = _PACKAGE
+
+
 class Estimator(BaseEstimator):
     """A scikit-learn estimator that is saved as plain values with a format version."""
 
     _parameter_constraints: ClassVar[dict[str, Any]]
 
+    _derived: ClassVar[tuple[str, ...]] = ()
+    """The attributes that `_derive_again` can work out from the others."""
+
+    _model_revision: ClassVar[int] = 1
+    """Raised with each change to what the derived attributes hold or mean."""
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        name = type(self).__name__
+        if getattr(sys.modules[_PACKAGE], name, None) is type(self):
+            return _new_estimator, (name,), self.__getstate__()
+        return super().__reduce_ex__(protocol)
+
     def __getstate__(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, "attributes": to_plain(self.__dict__)}
+        return saved_state(self.__dict__, self._derived, self._model_revision)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format_version"] > FORMAT_VERSION:
-            raise ValueError(
-                f"This {type(self).__name__} was saved in format {state['format_version']}, but "
-                f"this release reads formats up to {FORMAT_VERSION}. Upgrade skreservoir."
-            )
-        self.__dict__.update(from_plain(state["attributes"]))
+        attributes, is_stale = opened_state(state, self._model_revision, type(self).__name__)
+        self.__dict__.update(attributes)
+        # A subclass may not list every parameter of the classes that it builds on.
+        for cls in type(self).__mro__[: type(self).__mro__.index(Estimator)]:
+            if "__init__" in vars(cls):
+                for name, parameter in signature(vars(cls)["__init__"]).parameters.items():
+                    if parameter.default is not parameter.empty and not hasattr(self, name):
+                        setattr(self, name, parameter.default)
+        if is_stale:
+            self._derive_again()
+
+    def _derive_again(self) -> None:
+        raise NotImplementedError

@@ -22,7 +22,8 @@ LAYERS = [
     {"_ode"},
     {"datasets", "metrics"},
     {"_base"},
-    {"exceptions", "_compat", "_jit", "_limits", "_records", "_typing"},
+    {"_saving"},
+    {"exceptions", "_compat", "_jit", "_limits", "_typing"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 ONLY_IMPORTER = {"matplotlib": "plot", "torch": "_ode", "torchdiffeq": "_ode"}

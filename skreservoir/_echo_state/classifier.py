@@ -16,7 +16,7 @@ from sklearn.utils import Tags, check_array, check_consistent_length, column_or_
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skreservoir._base import Estimator, atomic, public
+from skreservoir._base import Estimator, atomic
 from skreservoir._compat import Interval, StrOptions
 from skreservoir._echo_state.base import (
     constraints,
@@ -35,7 +35,6 @@ _BATCH = 2048
 _SLOWEST_LEAKS_PER_SEQUENCE = 10
 
 
-@public
 class EchoStateClassifier(ClassifierMixin, Estimator):
     """An echo state network that gives one label to each whole sequence.
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from skreservoir._forecasting.panel import Panel, bounds_of
-from skreservoir._records import record
 from skreservoir._reservoir import Readout, Reservoir
+from skreservoir._saving.records import record
 from skreservoir._typing import Floats, Ints
 
 

@@ -3,7 +3,6 @@
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
-from skreservoir._base import public
 from skreservoir._compat import Interval, StrOptions
 from skreservoir._echo_state.base import NOT_NEGATIVE, RESERVOIR_CONSTRAINTS, constraints
 from skreservoir._echo_state.clean_dynamics import is_clean
@@ -17,7 +16,6 @@ from skreservoir._time.calendar import Calendar
 _AUTO = StrOptions({"auto"})
 
 
-@public
 class EchoStateForecaster(BaseForecaster):
     """Forecast one series, joint targets or a panel with an echo state network.
 

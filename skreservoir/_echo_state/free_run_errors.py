@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from skreservoir._forecasting.calibration import Calibration
-from skreservoir._records import record
+from skreservoir._saving.records import record
 from skreservoir._typing import Floats, Ints
 
 # Two unrelated points of a series differ by this many standard deviations.

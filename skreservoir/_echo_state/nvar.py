@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
-from skreservoir._base import public
 from skreservoir._compat import Interval
 from skreservoir._echo_state.sequences import START, Batch
 from skreservoir._echo_state.transformer import SequenceTransformer
@@ -21,7 +20,6 @@ from skreservoir._time.rows import start_times
 from skreservoir._typing import Floats
 
 
-@public
 class NVARTransformer(SequenceTransformer):
     """Nonlinear vector autoregression: the latest rows, and the products of their values.
 

@@ -21,8 +21,8 @@ from skreservoir._echo_state.free_run_search import choose, follows_growth, held
 from skreservoir._forecasting.assembly import check_size
 from skreservoir._forecasting.panel import Panel
 from skreservoir._forecasting.spikes import without_spikes
-from skreservoir._records import record
 from skreservoir._reservoir import Readout, Reservoir
+from skreservoir._saving.records import record
 from skreservoir._typing import Floats, Ints
 
 _WIDTHS_FOR_GROWTH = 1e6

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from skreservoir._base import atomic, public
+from skreservoir._base import atomic
 from skreservoir._compat import Interval, StrOptions
 from skreservoir._echo_state.base import (
     NOT_NEGATIVE,
@@ -21,7 +21,6 @@ from skreservoir._typing import Floats, Ints
 _OPENING_ROWS = 30
 
 
-@public
 class EchoStateRegressor(BaseEchoStateRegressor):
     """An echo state network for rows that are consecutive time steps.
 

@@ -12,7 +12,7 @@ from sklearn.model_selection import ParameterGrid, TimeSeriesSplit, check_cv
 from sklearn.utils import indexable
 from sklearn.utils.parallel import Parallel, delayed
 
-from skreservoir._base import atomic, public
+from skreservoir._base import atomic
 from skreservoir._compat import accepts_sample_weight, safe_indexing
 from skreservoir._echo_state.base import seed_from
 from skreservoir._echo_state.regressor import EchoStateRegressor
@@ -34,7 +34,6 @@ _FIXED = {
 }
 
 
-@public
 class EchoStateRegressorCV(BaseEchoStateRegressor):
     """An :class:`EchoStateRegressor` that chooses its main settings by cross-validation.
 

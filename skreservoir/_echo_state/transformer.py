@@ -9,7 +9,7 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skreservoir._base import atomic, public
+from skreservoir._base import atomic
 from skreservoir._compat import check_feature_names_in
 from skreservoir._echo_state.base import RESERVOIR_CONSTRAINTS, constraints
 from skreservoir._echo_state.sequences import START, Batch, SequenceEstimator
@@ -129,7 +129,6 @@ class SequenceTransformer(TransformerMixin, SequenceEstimator):
         raise NotImplementedError
 
 
-@public
 class ReservoirTransformer(SequenceTransformer):
     """Turn rows that are consecutive time steps into the states of an echo state network.
 

@@ -1,5 +1,6 @@
 """The public methods that every forecaster has."""
 
+import warnings
 from abc import ABCMeta, abstractmethod
 from collections.abc import Sequence
 from numbers import Integral, Real
@@ -21,6 +22,7 @@ from skreservoir._forecasting.reader import PanelReader
 from skreservoir._forecasting.seasons import choose_seasons
 from skreservoir._time.calendar import Calendar
 from skreservoir._typing import Floats
+from skreservoir.exceptions import RetrainedWarning
 
 DEFAULT_QUANTILES = (0.1, 0.5, 0.9)
 
@@ -38,6 +40,8 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
         "time_column": [str, Integral, None],
         "random_state": ["random_state"],
     }
+
+    _derived = ("model_",)
 
     model_: Model
     season_length: Any
@@ -235,6 +239,15 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
     def _learn(self) -> None:
         self.season_lengths_ = choose_seasons(self.season_length, self.history_, self.calendar_)
         self.model_ = self._fit_model(self.history_, self.calendar_, self.season_lengths_)
+
+    def _derive_again(self) -> None:
+        self._learn()
+        warnings.warn(
+            f"This {type(self).__name__} was saved with another revision of its model, and has "
+            "been trained again from its stored rows. Save it anew to skip this step.",
+            RetrainedWarning,
+            stacklevel=3,
+        )
 
     def _is_outgrown(self) -> bool:
         """Whether the history now needs another kind of model than the fitted one."""

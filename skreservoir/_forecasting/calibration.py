@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import ndtr, stdtrit
 
-from skreservoir._records import record
+from skreservoir._saving.records import record
 from skreservoir._typing import Floats
 
 _SCORES = np.linspace(-4, 4, 33)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_array
 
-from skreservoir._records import record
+from skreservoir._saving.records import record
 from skreservoir._typing import Floats
 
 

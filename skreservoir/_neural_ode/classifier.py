@@ -13,7 +13,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skreservoir._base import Estimator, atomic, public
+from skreservoir._base import Estimator, atomic
 from skreservoir._compat import Interval, StrOptions
 from skreservoir._ode.settings import CONSTRAINTS, POSITIVE, Evaluations, Schedule, Solver
 from skreservoir._typing import Floats
@@ -22,7 +22,6 @@ _COUNT = Interval(Integral, 1, None, closed="left")
 _MOST_CHANNELS = 4
 
 
-@public
 class ODENetClassifier(ClassifierMixin, Estimator):
     """Classifier whose hidden state flows along a learned differential equation.
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from skreservoir._forecasting.panel import Panel
 from skreservoir._jit import kernel
-from skreservoir._records import record
+from skreservoir._saving.records import record
 from skreservoir._time.calendar import Calendar
 from skreservoir._typing import Floats, Ints
 

@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from skreservoir._base import public
 from skreservoir._compat import Interval, StrOptions
 from skreservoir._forecasting.base import BaseForecaster
 from skreservoir._forecasting.panel import Panel
@@ -23,7 +22,6 @@ _COUNT = Interval(Integral, 1, None, closed="left")
 _SIZE = Interval(Integral, 1, 4096, closed="both")
 
 
-@public
 class LatentODEForecaster(BaseForecaster):
     """Forecast in continuous time: ahead, between observations, and before the first.
 

@@ -14,7 +14,7 @@ from skreservoir._neural_ode.posterior import Design, Filter, Smoothed, robust_f
 from skreservoir._neural_ode.profiles import Profiles, scaled, trend, with_ends
 from skreservoir._neural_ode.rows import batches, chunks, interleaved, kept, recent, segments
 from skreservoir._neural_ode.system import System
-from skreservoir._records import record
+from skreservoir._saving.records import record
 from skreservoir._time.calendar import Calendar
 from skreservoir._typing import Floats, Ints
 

@@ -18,7 +18,7 @@ from skreservoir._neural_ode.rows import (
 )
 from skreservoir._neural_ode.structured import Structured
 from skreservoir._neural_ode.textbook import Textbook
-from skreservoir._records import record
+from skreservoir._saving.records import record
 from skreservoir._typing import Floats, Ints
 
 

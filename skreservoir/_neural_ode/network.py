@@ -11,7 +11,7 @@ from skreservoir._forecasting.panel import Panel, bounds_of, ranges
 from skreservoir._neural_ode.profiles import Profiles, scaled_targets
 from skreservoir._ode.architecture import Architecture, Windows
 from skreservoir._ode.settings import Evaluations, Schedule, Solver
-from skreservoir._records import record
+from skreservoir._saving.records import record
 from skreservoir._typing import Floats, Ints
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from skreservoir._neural_ode.network import Network
 from skreservoir._neural_ode.outlook import Origins, Outlook, outlook
 from skreservoir._neural_ode.profiles import Profiles
 from skreservoir._neural_ode.rows import chunks, observed
-from skreservoir._records import record
+from skreservoir._saving.records import record
 from skreservoir._typing import Floats, Ints
 
 _CORRECTION_REACH = 2.0

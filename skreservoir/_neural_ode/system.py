@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from skreservoir._neural_ode.cycles import Cycles
-from skreservoir._records import record
+from skreservoir._saving.records import record
 from skreservoir._typing import Bools, Floats, Ints
 
 _ROUGH_TIMES = ((1.5, 6.0), (25.0, 150.0))

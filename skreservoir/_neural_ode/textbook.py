@@ -17,7 +17,7 @@ from skreservoir._neural_ode.profiles import (
 )
 from skreservoir._neural_ode.rows import distance_to_data, observed, rows_up_to
 from skreservoir._ode.architecture import Windows
-from skreservoir._records import record
+from skreservoir._saving.records import record
 from skreservoir._typing import Floats, Ints
 
 _MOST_WINDOWS = 4096

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from skreservoir._records import record
+from skreservoir._saving.records import record
 from skreservoir._typing import Floats, Ints
 
 N_BINS = 24

@@ -5,7 +5,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from skreservoir._compat import Interval, StrOptions
-from skreservoir._records import record
+from skreservoir._saving.records import record
 
 FIXED_METHODS = frozenset({"euler", "midpoint", "heun2", "heun3", "rk4"})
 ADAPTIVE_METHODS = frozenset({"adaptive_heun", "fehlberg2", "bosh3", "dopri5", "dopri8"})

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg import blas, lapack
 
-from skreservoir._records import record
 from skreservoir._reservoir.blas import WIDE, add_to_factor, one_blas_thread
+from skreservoir._saving.records import record
 from skreservoir._typing import Floats, Ints
 
 SOLVERS = ("auto", "cholesky", "qr")

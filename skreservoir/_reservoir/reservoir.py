@@ -7,10 +7,10 @@ from itertools import cycle
 
 import numpy as np
 
-from skreservoir._records import record
 from skreservoir._reservoir.kernel import ACTIVATIONS, compiled_advance
 from skreservoir._reservoir.readout import Readout
 from skreservoir._reservoir.weights import Bands
+from skreservoir._saving.records import record
 from skreservoir._typing import Floats, Ints
 
 _NO_ROWS = np.empty((0, 0))

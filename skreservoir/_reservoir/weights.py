@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import linalg, sparse
 from scipy.sparse.linalg import eigs
 
-from skreservoir._records import record
+from skreservoir._saving.records import record
 from skreservoir._typing import Floats
 
 BANDS_PER_PASS = 4

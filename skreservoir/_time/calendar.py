@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from skreservoir._records import record
+from skreservoir._saving.records import record
 from skreservoir._time.clock import DAY, WEEK, YEAR, Clock
 from skreservoir._time.patterns import MonthPattern, WeekPattern, month_position
 from skreservoir._typing import Floats, Ints

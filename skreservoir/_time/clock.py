@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from datetime import tzinfo
 
 import numpy as np
 import pandas as pd
 
-from skreservoir._records import record
+from skreservoir._saving.records import record
+from skreservoir._saving.zones import zone_name
 from skreservoir._typing import Floats
 
 DAY = 86_400
@@ -37,7 +37,7 @@ class Clock:
     kind: str
     origin: int
     unit: str = "us"
-    zone: tzinfo | None = None
+    zone: str | None = None
     freq: str | None = None
     wall: bool = False
 
@@ -53,7 +53,7 @@ class Clock:
         times = times.to_timestamp() if kind == "period" else times
         first = int(times.asi8[0]) // _PER_SECOND[times.unit]
         origin = first - (first - _A_MONDAY) % WEEK
-        return cls(kind, origin, times.unit, getattr(times, "tz", None), freq)
+        return cls(kind, origin, times.unit, zone_name(getattr(times, "tz", None)), freq)
 
     @property
     def dated(self) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from skreservoir._records import record
+from skreservoir._saving.records import record
 from skreservoir._time.clock import DAY, WEEK
 from skreservoir._typing import Bools, Floats, Ints
 

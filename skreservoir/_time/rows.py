@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skreservoir._records import record
+from skreservoir._saving.records import record
 from skreservoir._time.axis import Axis, as_pandas, date_column, is_time_index
 from skreservoir._time.calendar import Calendar
 from skreservoir._time.clock import Clock

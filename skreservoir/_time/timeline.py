@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from skreservoir._records import record
+from skreservoir._saving.records import record
 from skreservoir._time.axis import Axis
 from skreservoir._time.calendar import GRID_TOLERANCE, Calendar
 from skreservoir._time.inference import infer_calendar

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import skreservoir as sr
-from skreservoir._base import FORMAT_VERSION
+from skreservoir._saving.state import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent
 

@@ -12,8 +12,8 @@ from skreservoir._echo_state.direct.uncertainty import N_ANSWER_COLUMNS, Uncerta
 from skreservoir._echo_state.direct.windows import BATCH_ROWS, TINY, Questions, Windows
 from skreservoir._forecasting.panel import Panel, batches, bounds_of, ranges
 from skreservoir._forecasting.spikes import without_spikes
-from skreservoir._records import record
 from skreservoir._reservoir import Reservoir
+from skreservoir._saving.records import record
 from skreservoir._typing import Floats, Ints
 
 _MIN_WINDOW = 2048

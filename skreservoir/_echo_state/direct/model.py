@@ -19,9 +19,9 @@ from skreservoir._echo_state.direct.regressors import N_CLOCK_INPUTS
 from skreservoir._echo_state.direct.training import fit_target, in_parallel, with_shared_effects
 from skreservoir._echo_state.direct.uncertainty import Answers
 from skreservoir._forecasting.panel import Panel, batches
-from skreservoir._records import record
 from skreservoir._reservoir import Reservoir
 from skreservoir._reservoir.blas import one_blas_thread
+from skreservoir._saving.records import record
 from skreservoir._time.calendar import Calendar
 from skreservoir._typing import Floats, Ints
 

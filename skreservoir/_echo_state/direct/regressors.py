@@ -10,8 +10,8 @@ from scipy import linalg, sparse
 
 from skreservoir._echo_state.direct.cycles import Cycle
 from skreservoir._echo_state.direct.windows import TINY, Questions, Scale, Windows
-from skreservoir._records import record
 from skreservoir._reservoir import Readout, Reservoir
+from skreservoir._saving.records import record
 from skreservoir._typing import Floats
 
 N_CLOCK_INPUTS = 6

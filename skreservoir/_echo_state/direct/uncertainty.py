@@ -10,7 +10,7 @@ from scipy.special import gammainccinv, ndtr
 
 from skreservoir._echo_state.direct.errors import ErrorProcess
 from skreservoir._forecasting.calibration import Calibration
-from skreservoir._records import record
+from skreservoir._saving.records import record
 from skreservoir._typing import Floats, Ints
 
 N_ANSWER_COLUMNS = 8
