@@ -21,8 +21,8 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.ode_run import Run, one_thread, verdict
 from benchmarks.report import data_path
 from skreservoir import ODENetClassifier
-from skreservoir._ode.settings import Solver
-from skreservoir._ode.solve import solve
+from skreservoir._torch.settings import Solver
+from skreservoir._torch.solve import solve
 
 
 def mnist(run: Run) -> tuple[pd.DataFrame, str]:

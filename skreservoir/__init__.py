@@ -2,13 +2,13 @@
 
 from skreservoir._base import _new_estimator as _new_estimator
 from skreservoir._echo_state.classifier import EchoStateClassifier
-from skreservoir._echo_state.forecaster import EchoStateForecaster
+from skreservoir._echo_state.forecaster.estimator import EchoStateForecaster
 from skreservoir._echo_state.nvar import NVARTransformer
 from skreservoir._echo_state.regressor import EchoStateRegressor
 from skreservoir._echo_state.regressor_cv import EchoStateRegressorCV
 from skreservoir._echo_state.transformer import ReservoirTransformer
-from skreservoir._neural_ode.classifier import ODENetClassifier
-from skreservoir._neural_ode.forecaster import LatentODEForecaster
+from skreservoir._latent_ode.forecaster import LatentODEForecaster
+from skreservoir._ode_net.classifier import ODENetClassifier
 
 __all__ = [
     "EchoStateClassifier",

@@ -13,20 +13,21 @@ PACKAGE = Path(skreservoir.__file__).parent
 LAYERS = [
     {"__init__"},
     {"plot"},
-    {"model_selection", "diagnostics"},
+    {"model_selection", "metrics", "diagnostics"},
     {"_echo_state"},
-    {"_neural_ode"},
-    {"_forecasting"},
+    {"_latent_ode"},
+    {"_ode_net"},
+    {"_forecasting", "_ode_parameters"},
+    {"_features"},
+    {"_data"},
     {"_time"},
-    {"_reservoir"},
-    {"_ode"},
-    {"datasets", "metrics"},
-    {"_base"},
+    NUMERICAL := {"_reservoir", "_smoothing", "_state_space", "_torch"},
+    {"datasets", "_base"},
     {"_saving"},
     {"exceptions", "_compat", "_jit", "_limits", "_typing"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
-ONLY_IMPORTER = {"matplotlib": "plot", "torch": "_ode", "torchdiffeq": "_ode"}
+ONLY_IMPORTER = {"matplotlib": "plot", "torch": "_torch", "torchdiffeq": "_torch"}
 
 
 def imported_names(path):
@@ -49,8 +50,8 @@ def test_imports_follow_the_layout(path):
         assert ONLY_IMPORTER.get(library, part) == part
         if library == "sklearn" and any(name.startswith("_") for name in rest):
             assert part == "_compat"
-        if library in ("pandas", "sklearn"):
-            assert part != "_reservoir"
+        if part in NUMERICAL:
+            assert {library, *rest[:1]}.isdisjoint({"pandas", "sklearn", "_compat", "_base"})
 
 
 def test_importing_loads_neither_torch_nor_matplotlib():

@@ -18,16 +18,16 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skreservoir._base import Estimator, atomic
 from skreservoir._compat import Interval, StrOptions
+from skreservoir._data.panel import bounds_of, ranges
 from skreservoir._echo_state.base import (
     constraints,
     reservoir_of,
     standardisation,
     warn_unless_start_is_forgotten,
 )
-from skreservoir._forecasting.panel import bounds_of, ranges
 from skreservoir._limits import MAX_UNITS
 from skreservoir._reservoir import Accumulator, Readout, Reservoir
-from skreservoir._time.table import MISALIGNED
+from skreservoir._time.axis import MISALIGNED
 from skreservoir._typing import Floats, Ints
 
 _ALPHAS = np.logspace(-5, 2, 15)

@@ -15,11 +15,11 @@ from sklearn.utils import Tags, check_random_state, check_scalar
 
 from skreservoir._base import atomic
 from skreservoir._compat import Interval, StrOptions, check_sample_weight
-from skreservoir._forecasting.assembly import check_size
+from skreservoir._data.assembly import check_size
+from skreservoir._data.panel import Panel
+from skreservoir._data.reader import PanelReader
+from skreservoir._features.spectrum import choose_seasons
 from skreservoir._forecasting.model import Model
-from skreservoir._forecasting.panel import Panel
-from skreservoir._forecasting.reader import PanelReader
-from skreservoir._forecasting.seasons import choose_seasons
 from skreservoir._time.calendar import Calendar
 from skreservoir._typing import Floats
 from skreservoir.exceptions import RetrainedWarning
@@ -42,6 +42,7 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
     }
 
     _derived = ("model_",)
+    _model_revision = 2
 
     model_: Model
     season_length: Any

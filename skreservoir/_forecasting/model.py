@@ -4,7 +4,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from skreservoir._forecasting.panel import Panel
+from skreservoir._data.panel import Panel
 from skreservoir._typing import Floats, Ints
 
 

@@ -11,6 +11,11 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
+MISALIGNED = (
+    "X and y have different indexes, so their rows may not belong together. "
+    "Align them first, for example with X.loc[y.index]."
+)
+
 _ISO_DATE = re.compile(r"\d{4}-\d\d")
 _DATE_OBJECTS = {"date", "datetime", "datetime64"}
 

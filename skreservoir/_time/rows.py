@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 
 from skreservoir._saving.records import record
-from skreservoir._time.axis import Axis, as_pandas, date_column, is_time_index
+from skreservoir._time.axis import MISALIGNED, Axis, as_pandas, date_column, is_time_index
 from skreservoir._time.calendar import Calendar
 from skreservoir._time.clock import Clock
 from skreservoir._time.inference import infer_calendar
-from skreservoir._time.table import MISALIGNED
 from skreservoir._typing import Bools, Floats, Ints
 from skreservoir.exceptions import SkippedRowsWarning
 

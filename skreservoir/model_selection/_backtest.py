@@ -11,9 +11,9 @@ from sklearn.model_selection import TimeSeriesSplit, check_cv
 from sklearn.utils.parallel import Parallel, delayed
 
 from skreservoir._compat import safe_indexing
-from skreservoir._forecasting.targets import Targets
+from skreservoir._data.table import numbered
+from skreservoir._data.targets import Targets
 from skreservoir._time.axis import Axis, as_pandas
-from skreservoir._time.table import numbered
 from skreservoir._time.timeline import Timeline, repeats, time_order
 from skreservoir._typing import Floats, Ints
 from skreservoir.model_selection import _wrappers

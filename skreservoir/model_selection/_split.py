@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import TimeSeriesSplit
 
+from skreservoir._data.table import Table, read_table
 from skreservoir._time.axis import Axis, as_pandas, date_column, is_time_index
-from skreservoir._time.table import Table, read_table
 from skreservoir._typing import Ints
 
 Fold = tuple[Ints, Ints]

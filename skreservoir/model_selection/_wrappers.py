@@ -9,9 +9,9 @@ import pandas as pd
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline
 
+from skreservoir._data.table import read_table
 from skreservoir._forecasting.base import BaseForecaster
 from skreservoir._time.axis import as_pandas, is_time_index
-from skreservoir._time.table import read_table
 from skreservoir._typing import Floats, Ints
 
 

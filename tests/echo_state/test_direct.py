@@ -5,14 +5,14 @@ import pytest
 from numpy.testing import assert_allclose
 
 from skreservoir import EchoStateForecaster
-from skreservoir._echo_state.direct.cycles import Cycle
-from skreservoir._echo_state.direct.errors import ErrorProcess
-from skreservoir._echo_state.direct.local import outlook
-from skreservoir._echo_state.direct.readout import Features
-from skreservoir._echo_state.direct.smoothers import Smoothing
-from skreservoir._echo_state.direct.windows import Questions, Windows
+from skreservoir._data.panel import Panel, batches, bounds_of
+from skreservoir._echo_state.forecaster.direct.errors import ErrorProcess
+from skreservoir._echo_state.forecaster.direct.local import local_forecast
+from skreservoir._echo_state.forecaster.direct.readout import Features
+from skreservoir._echo_state.forecaster.direct.seasonality import Cycle
+from skreservoir._echo_state.forecaster.direct.view import smoothing_of
+from skreservoir._echo_state.forecaster.direct.windows import Queries, Windows
 from skreservoir._forecasting.calibration import Calibration
-from skreservoir._forecasting.panel import Panel, batches, bounds_of
 from tests.forecasting.series import fit, weekly
 
 
@@ -25,9 +25,9 @@ def windows_of(*series, n_known=None):
     return Windows(panel, lengths if n_known is None else np.array(n_known))
 
 
-def questions_from(origin, leads):
+def queries_from(origin, leads):
     leads = np.array(leads)
-    return Questions(np.full(len(leads), origin), origin + leads, leads, np.empty((len(leads), 0)))
+    return Queries(np.full(len(leads), origin), origin + leads, leads, np.empty((len(leads), 0)))
 
 
 def profile_of(length, windows):
@@ -70,18 +70,18 @@ def test_each_smoother_equals_a_plain_loop(member):
     y = noise(45).cumsum() + np.resize([2.0, 0, -1, -1], 45)
     y[12], y[30] = np.nan, 25
     windows = windows_of(y, n_known=[40])
-    smoothing = Smoothing(windows, y, [Cycle.of_length(4.0, windows.panel.time, 0)])
+    smoothing = smoothing_of(windows, y, [Cycle.of_length(4.0, windows.panel.time, 0)])
     settings, slope = smoothing.bank.settings[:, member], smoothing.slope[0]
     limit = 2.5 * np.nanmean(np.abs(np.diff(y[:40])))
     expected = np.array(list(holt_winters(y[:40], 4, slope, limit, settings)))
 
     blends = np.zeros((1, 1, len(smoothing.bank.drift)))
     blends[..., member] = 1
-    answers, _ = smoothing.forecasts(questions_from(39, range(1, 6)), blends)
+    answers, _ = smoothing.forecasts(np.full(5, 39), np.arange(40, 45), np.arange(1, 6), blends)
     assert_allclose(answers[:, 0], expected[-1], rtol=1e-9)
 
     errors = np.abs(y[3:40] - expected[:-3, 2] - 3 * settings[1] * slope)
-    losses, _ = smoothing.losses(np.array([3]), np.inf)
+    losses, _ = smoothing.losses(np.array([3]), 1.0 * windows.known)
     assert losses[0, 0, member] == pytest.approx(np.nanmean(errors))
 
 
@@ -113,12 +113,12 @@ def setup():
 
 
 def features_of(setup, y):
-    windows, questions = windows_of(y, n_known=[50]), questions_from(55, [1, 2, 9, 20])
-    local = outlook(windows, questions, setup.cycles, None)
-    return local, Features.of(setup.reservoir, windows, questions, local, np.array([49]))
+    windows, queries = windows_of(y, n_known=[50]), queries_from(55, [1, 2, 9, 20])
+    local = local_forecast(windows, queries, setup.cycles, None)
+    return local, Features.of(setup.reservoir, windows, queries, local, np.array([49]))
 
 
-def test_a_replayed_forecast_sees_nothing_after_its_origin(setup):
+def test_a_backtest_forecast_sees_nothing_after_its_origin(setup):
     y = weekly(noise=4).to_numpy()
     other = np.where(np.arange(len(y)) > 55, -1000 * y, y)
     (local, features), (other_local, other_features) = (features_of(setup, v) for v in (y, other))

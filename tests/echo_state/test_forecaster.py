@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from skreservoir import EchoStateForecaster, datasets
-from skreservoir._echo_state.direct import model as direct_model
+from skreservoir._echo_state.forecaster.direct import model as direct_model
 from tests.forecasting.series import fit, promoted, shops, weekly, weekly_signal
 
 ORDER_DEPENDENT = dict.fromkeys(

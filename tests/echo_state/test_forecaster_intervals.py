@@ -62,7 +62,7 @@ def test_a_series_alone_gets_intervals_that_cover():
     assert coverage(actual, *np.moveaxis(bands, -1, 0)) == pytest.approx(0.8, abs=0.07)
 
 
-def test_lumpy_paths_are_often_zero_and_have_the_forecast_as_their_mean():
+def test_intermittent_paths_are_often_zero_and_have_the_forecast_as_their_mean():
     rng = np.random.default_rng(0)
     y = (rng.random(500) < 0.2) * rng.gamma(4, 5, 500)
     model = EchoStateForecaster().fit(None, y)

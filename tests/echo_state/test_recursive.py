@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Ridge
 
 from skreservoir import EchoStateForecaster
-from skreservoir._echo_state import free_run_search
-from skreservoir._echo_state.clean_dynamics import is_clean
-from skreservoir._forecasting.panel import Panel
+from skreservoir._data.panel import Panel
+from skreservoir._echo_state.forecaster.closed_loop import search as free_run_search
+from skreservoir._echo_state.forecaster.closed_loop.clean_dynamics import is_clean
 from skreservoir.datasets import make_daily_demand, make_lorenz, make_mackey_glass
 
 T = np.arange(1600.0)

@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from skreservoir._forecasting.panel import Panel
-from skreservoir._forecasting.seasons import choose_seasons
-from skreservoir._forecasting.spikes import without_spikes
+from skreservoir._data.panel import Panel
+from skreservoir._features.outliers import without_outliers
+from skreservoir._features.spectrum import choose_seasons
 from skreservoir._time.axis import Axis
 from skreservoir._time.timeline import Timeline
 
@@ -71,23 +71,23 @@ def test_given_lengths_override():
     assert seasons_of(noise(50), "MS", 1) == seasons_of(noise(50), "MS", None) == ()
 
 
-def spike_rows(y, X=None, seasons=(7.0,)):
-    return np.flatnonzero(np.isnan(without_spikes(panel_of(y, X), seasons).y)).tolist()
+def outlier_rows(y, X=None, seasons=(7.0,)):
+    return np.flatnonzero(np.isnan(without_outliers(panel_of(y, X), seasons).y)).tolist()
 
 
-def test_typing_errors_and_closed_days_are_spikes():
+def test_typing_errors_and_closed_days_are_outliers():
     y = 100 + 10 * noise(300)
-    assert spike_rows(y) == []
+    assert outlier_rows(y) == []
     y[40], y[150] = 1000 * y[40], 0
-    assert spike_rows(y) == [40, 150]
+    assert outlier_rows(y) == [40, 150]
     y[41] = y[40]
-    assert spike_rows(y) == [40, 41, 150]
+    assert outlier_rows(y) == [40, 41, 150]
 
 
-def test_promotions_yearly_peaks_and_lumpy_demand_are_not_spikes():
+def test_promotions_yearly_peaks_and_intermittent_demand_are_not_outliers():
     y, promotion = 100 + noise(730), np.zeros((730, 1))
     y[[100, 464, 300]] += 40
     promotion[300] = 27
-    assert spike_rows(y, promotion, (7.0, 365.25)) == []
-    assert spike_rows(np.array([0, 1, 0, 0, 2, 0, 0, 20, 0, 1, 0, 0])) == []
-    assert spike_rows(np.r_[np.zeros(30), 1, 158]) == []
+    assert outlier_rows(y, promotion, (7.0, 365.25)) == []
+    assert outlier_rows(np.array([0, 1, 0, 0, 2, 0, 0, 20, 0, 1, 0, 0])) == []
+    assert outlier_rows(np.r_[np.zeros(30), 1, 158]) == []

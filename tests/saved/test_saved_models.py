@@ -17,7 +17,8 @@ fitted = cache(cases.fitted)
 
 
 @pytest.mark.parametrize("name", cases.CASES)
-@pytest.mark.parametrize("version", range(1, 2))
+@pytest.mark.parametrize("version", [1])
+@pytest.mark.filterwarnings("ignore::skreservoir.exceptions.RetrainedWarning")
 def test_a_model_saved_by_an_earlier_release_answers_as_it_did(version, name):
     model, expected = pickle.loads((cases.FOLDER / f"format_{version}/{name}.pkl").read_bytes())
     assert vars(model).keys() == vars(fitted(name)).keys()

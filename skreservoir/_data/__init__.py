@@ -1,0 +1,1 @@
+"""Panels, and reading them from the tables that users have."""

@@ -1,0 +1,50 @@
+"""Choosing rows and series of a panel."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from skreservoir._data.panel import Panel, bounds_of, ranges
+from skreservoir._typing import Bools, Floats, Ints
+
+
+def kept(panel: Panel, keep: Bools) -> Panel:
+    bounds = bounds_of(np.bincount(panel.series[keep], minlength=panel.n_series))
+    return Panel(bounds, panel.time[keep], panel.y[keep], panel.X[keep])
+
+
+def observed(panel: Panel, target: int | None = None) -> Panel:
+    """The rows in which any target is observed, or those of one target alone."""
+    if target is not None:
+        panel = replace(panel, y=panel.y[:, [target]])
+    return kept(panel, np.isfinite(panel.y).sum(axis=1) > 0)
+
+
+def rows_up_to(panel: Panel, series: Ints, time: Floats) -> Ints:
+    """For each time, the position in `panel` after the last row of its series up to then."""
+    # Complex numbers sort by their real part first.
+    return np.searchsorted(panel.series + 1j * panel.time, series + 1j * time, side="right")
+
+
+def thinned(panel: Panel, starts: Ints, stops: Ints, most: int) -> Panel:
+    """A series for each range of rows, with at most `most` of them, evenly spaced."""
+    counts = np.minimum(stops - starts, most)
+    stride = np.repeat((stops - starts - 1) / np.maximum(counts - 1, 1), counts)
+    places = ranges(np.zeros(len(counts), np.int64), counts)
+    rows = np.repeat(starts, counts) + np.rint(places * stride).astype(np.int64)
+    return Panel(bounds_of(counts), panel.time[rows], panel.y[rows], panel.X[rows])
+
+
+def spread_sample(lengths: Ints, most_rows: int) -> Ints:
+    """Evenly spaced series that together have about `most_rows` rows."""
+    filled = np.flatnonzero(lengths)
+    count = int(np.clip(len(filled) * most_rows // max(lengths.sum(), 1), 1, len(filled)))
+    return filled[np.linspace(0, len(filled) - 1, count).astype(int)]
+
+
+def spaced(count: int, most: int) -> Ints:
+    """At most `most` positions below `count`, spread in a way that locks on to no season."""
+    if count <= most:
+        return np.arange(count)
+    jitter = np.arange(most) * (np.sqrt(5) - 1) / 2 % 1
+    return np.unique(((np.arange(most) + jitter) * count / most).astype(np.int64))

@@ -1,0 +1,1 @@
+"""The echo state forecaster, with its direct and closed-loop strategies."""

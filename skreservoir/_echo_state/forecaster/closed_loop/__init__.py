@@ -1,0 +1,1 @@
+"""The recursive strategy: a reservoir whose readout is fed back to it."""

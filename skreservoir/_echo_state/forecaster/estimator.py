@@ -1,0 +1,213 @@
+"""The echo state forecaster: its parameters, and the choice between its two strategies."""
+
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+from skreservoir._compat import Interval, StrOptions
+from skreservoir._data.panel import Panel
+from skreservoir._echo_state.base import NOT_NEGATIVE, RESERVOIR_CONSTRAINTS, constraints
+from skreservoir._echo_state.forecaster.closed_loop.clean_dynamics import is_clean
+from skreservoir._echo_state.forecaster.closed_loop.model import fit_recursive
+from skreservoir._echo_state.forecaster.direct import fit_direct
+from skreservoir._forecasting.base import BaseForecaster
+from skreservoir._forecasting.model import Model
+from skreservoir._time.calendar import Calendar
+
+_AUTO = StrOptions({"auto"})
+
+
+class EchoStateForecaster(BaseForecaster):
+    """Forecast one series, joint targets or a panel with an echo state network.
+
+    y is the series, and X is what is known ahead: the times alone, or regressors too. Times must
+    lie on a calendar, which may have gaps. There are two strategies.
+
+    - ``"direct"`` suits noisy series such as demand. Each series gets a forecast from its own
+      seasonal profiles and exponential smoothers. A reservoir that follows their errors then
+      steers a ridge readout, shared by all series, which corrects that forecast at every lead.
+      Regressors act through a second reservoir.
+    - ``"recursive"`` suits clean dynamics. The readout predicts one step, and each prediction is
+      fed back as the next input.
+
+    Where a setting is ``"auto"``, the direct strategy uses the value given below, and the
+    recursive one chooses by free runs on the end of the training data.
+
+    Parameters
+    ----------
+    strategy : {"auto", "direct", "recursive"}, default="auto"
+        "auto" is recursive where y is nearly free of noise and has no regressors.
+    season_length : "auto", float, sequence of float or None, default="auto"
+        Cycle lengths in steps. "auto" reads them from the calendar and the data.
+    n_units : int or "auto", default="auto"
+        Units in each layer. Direct: 100, and 200 for the regressors; 0 turns both reservoirs off.
+    leak_rate : float, array-like or "auto", default="auto"
+        ``a`` in ``x <- (1 - a) x + a f(W_in u + W x + b)``, in (0, 1]. An array gives one for
+        each unit. Direct: a mix of rates from 0.05 to 1.
+    alpha : float or "auto", default="auto"
+        The readout's ridge penalty, as in :class:`~sklearn.linear_model.Ridge`. Direct: 1; the
+        larger it is, the closer each series stays to the forecast of its own smoothers.
+    spectral_radius : float or "auto", default="auto"
+        The largest absolute eigenvalue of ``W``. Direct: 0.9, and 0.1 for the regressors.
+    input_scaling : float or "auto", default="auto"
+        The bound on the entries of ``W_in``, times the root of the number of inputs. Direct:
+        1, and 1.2 for the regressors.
+    bias_scaling : float or "auto", default="auto"
+        The bound on the entries of ``b``. Direct: 0.3, and 1 for the regressors.
+    n_layers : int, default=1
+        Reservoirs in a chain, each driven by the one before. The readout sees them all.
+    reservoir_weights : {"orthogonal", "sparse", "dense", "ring"} or array, default="orthogonal"
+        The kind of ``W``, or a matrix of shape (n_units, n_units) to use as it is.
+    input_weights : {"uniform", "sign"} or array, default="uniform"
+        The kind of ``W_in``. The recursive strategy also takes a matrix of shape
+        (n_units, n_targets + n_regressors).
+    activation : {"tanh", "relu", "identity"}, default="tanh"
+        ``f``.
+    leak_inside : bool, default=False
+        Use the update ``x <- f((1 - a) x + a (W_in u + W x + b))`` instead.
+    squared_states : bool, default=False
+        Let the readout see the squares of the states too.
+    solver : {"auto", "cholesky", "qr"}, default="auto"
+        Normal equations, or a slower QR that keeps twice the digits. "auto" takes the QR when
+        `alpha` would be lost in the rounding of the normal equations.
+    washout : int or "auto", default="auto"
+        Recursive only: rows at the start of each series that only drive the reservoir.
+    scale_inputs : bool, default=True
+        Recursive only: standardise each series.
+    include_inputs : bool, default=True
+        Recursive only: let the readout see ``u`` beside the states.
+    state_noise : float, default=0.0
+        Recursive only: the standard deviation of noise that is added to the states in training.
+    fit_intercept : bool, default=True
+        Recursive only: give the readout an unpenalised intercept.
+    time_column : str or int, optional
+        The column of X that holds the time, if the index does not.
+    n_jobs : int, optional
+        Direct only: joblib workers over which shards of a panel are spread, in `fit` and in the
+        forecasts that follow it. Results do not depend on it.
+    random_state : int, RandomState instance or None, default=0
+        Seeds the weights, the state noise and the paths of `sample`.
+
+    Attributes
+    ----------
+    strategy_ : {"direct", "recursive"}
+        The strategy in use.
+    alpha_ : float
+        The penalty in use.
+    season_lengths_ : tuple of float
+        The cycle lengths in use, shortest first.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only when X has column names that are all strings.
+
+    See Also
+    --------
+    LatentODEForecaster : Also takes irregular times, and forecasts the past.
+    EchoStateRegressor : Maps a sequence of inputs to a sequence of outputs.
+
+    Examples
+    --------
+    >>> from skreservoir import EchoStateForecaster, datasets
+    >>> y = datasets.make_daily_demand().target
+    >>> model = EchoStateForecaster().fit(y.index, y)
+    >>> model.strategy_, model.forecast(14).shape, model.forecast_quantiles(14).shape
+    ('direct', (14,), (14, 3))
+    """
+
+    _needs_grid = True
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **BaseForecaster._parameter_constraints,
+        **RESERVOIR_CONSTRAINTS,
+        **constraints("washout", "scale_inputs", "state_noise", "solver"),
+        "strategy": [StrOptions({"auto", "direct", "recursive"})],
+        "n_units": [Interval(Integral, 0, None, closed="left"), _AUTO],
+        "leak_rate": [Interval(Real, 0, 1, closed="right"), "array-like", _AUTO],
+        "alpha": [NOT_NEGATIVE, _AUTO],
+        "spectral_radius": [NOT_NEGATIVE, _AUTO],
+        "input_scaling": [NOT_NEGATIVE, _AUTO],
+        "bias_scaling": [NOT_NEGATIVE, _AUTO],
+        "fit_intercept": ["boolean"],
+        "n_jobs": [Integral, None],
+    }
+
+    def __init__(
+        self,
+        *,
+        strategy: str = "auto",
+        season_length: Any = "auto",
+        n_units: int | str = "auto",
+        leak_rate: Any = "auto",
+        alpha: float | str = "auto",
+        spectral_radius: float | str = "auto",
+        input_scaling: float | str = "auto",
+        bias_scaling: float | str = "auto",
+        n_layers: int = 1,
+        reservoir_weights: Any = "orthogonal",
+        input_weights: Any = "uniform",
+        activation: str = "tanh",
+        leak_inside: bool = False,
+        squared_states: bool = False,
+        solver: str = "auto",
+        washout: int | str = "auto",
+        scale_inputs: bool = True,
+        include_inputs: bool = True,
+        state_noise: float = 0.0,
+        fit_intercept: bool = True,
+        time_column: str | int | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.strategy = strategy
+        self.season_length = season_length
+        self.n_units = n_units
+        self.leak_rate = leak_rate
+        self.alpha = alpha
+        self.spectral_radius = spectral_radius
+        self.input_scaling = input_scaling
+        self.bias_scaling = bias_scaling
+        self.n_layers = n_layers
+        self.reservoir_weights = reservoir_weights
+        self.input_weights = input_weights
+        self.activation = activation
+        self.leak_inside = leak_inside
+        self.squared_states = squared_states
+        self.solver = solver
+        self.washout = washout
+        self.scale_inputs = scale_inputs
+        self.include_inputs = include_inputs
+        self.state_noise = state_noise
+        self.fit_intercept = fit_intercept
+        self.time_column = time_column
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def _is_outgrown(self) -> bool:
+        return self.strategy_ == "recursive" and self._choose_strategy(self.history_) == "direct"
+
+    def _fit_model(self, history: Panel, calendar: Calendar, seasons: tuple[float, ...]) -> Model:
+        self.strategy_: str = self._choose_strategy(history)
+        if calendar.pattern and isinstance(self.season_length, str):
+            # A business that closes at weekends has a week, even where the data is too short to
+            # prove it. Its profile is shrunk by the evidence in any case.
+            self.season_lengths_ = seasons = tuple(sorted({*seasons, *calendar.short_cycles}))
+        model = (
+            fit_recursive(self, history, seasons)
+            if self.strategy_ == "recursive"
+            else fit_direct(self, history, calendar, seasons)
+        )
+        self.alpha_ = model.alpha
+        return model
+
+    def _choose_strategy(self, history: Panel) -> str:
+        strategy = self.strategy
+        if strategy == "auto":
+            strategy = "recursive" if self.n_units != 0 and is_clean(history) else "direct"
+        if strategy == "recursive" and self.n_units == 0:
+            raise ValueError(
+                "n_units=0 leaves the recursive strategy no reservoir. Use strategy='direct'."
+            )
+        if strategy == "direct" and not isinstance(self.input_weights, str):
+            raise ValueError(
+                "The direct strategy makes its own inputs, so input_weights must be a name. "
+                "To give a matrix, use strategy='recursive'."
+            )
+        return strategy

@@ -1,0 +1,1 @@
+"""What both forecasters derive from a panel before they model it."""

@@ -1,0 +1,1 @@
+"""The latent ODE forecaster and its fitting."""

@@ -1,0 +1,161 @@
+"""The fitted linear part of one target, and its exact posterior at any time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from skreservoir._data.panel import Panel
+from skreservoir._data.selection import kept
+from skreservoir._latent_ode.batching import batches, chunks, interleaved, recent, segments
+from skreservoir._latent_ode.forcing import Forcing
+from skreservoir._latent_ode.profiles import Profiles, scaled, trend, with_ends
+from skreservoir._saving.records import record
+from skreservoir._state_space import kalman
+from skreservoir._state_space.inference import Design, Filter, Smoothed, robust_filter
+from skreservoir._state_space.structural import System
+from skreservoir._time.calendar import Calendar
+from skreservoir._typing import Floats, Ints
+
+
+@record("ode_linear_part")
+class LinearPart:
+    """Panels given to it hold one target, at its observed rows, and results are scaled.
+
+    Attributes
+    ----------
+    effects : ndarray of shape (n_features,)
+        Of the forcing's features.
+    typical : ndarray of shape (n_groups,)
+        The log variances towards which those of each series are drawn.
+    common : ndarray of shape (1,) or None
+        The profile whose scale all series share.
+    profiles : ndarray of shape (n_series,)
+    """
+
+    calendar: Calendar
+    system: System
+    forcing: Forcing
+    effects: Floats
+    typical: Floats
+    common: Profiles | None
+    profiles: Profiles
+
+    def only(self, series: Ints | slice) -> LinearPart:
+        return replace(self, profiles=self.profiles[series])
+
+    def phases(self, time: Floats) -> Floats:
+        return self.system.phases(time, self.calendar.wall_time(time))
+
+    def basis(self, rows: Panel, forced: Floats) -> Floats:
+        shape = trend(self.profiles, rows.series, rows.time)
+        frequency = self.profiles["frequency"][rows.series]
+        own_phase = np.where(frequency > 0, frequency * rows.time, np.nan)
+        return self.system.basis(shape, self.phases(rows.time), forced, own_phase, rows.X)
+
+    def forced(self, rows: Panel) -> Floats:
+        """What regressors and the calendar add to each row."""
+        if not len(self.effects) or not len(rows.time):
+            return np.zeros(len(rows.time))
+        features = self.forcing.features(self.calendar, rows.time, rows.X)
+        return np.einsum("ij,j->i", np.hstack(features), self.effects)
+
+    def design(self, rows: Panel) -> Design:
+        forced = self.forced(rows)
+        y, first = scaled(self.profiles, rows) - forced, self.profiles["first_time"]
+        return Design(self.system, rows.bounds, rows.time, self.basis(rows, forced), y, first)
+
+    def filter(self, rows: Panel) -> Filter:
+        profiles = self.profiles
+        return robust_filter(self.design(rows), profiles["log_variances"], profiles["is_robust"])
+
+    def advanced(self, known: Panel) -> LinearPart:
+        """With each series' state at its last observation."""
+        profiles, known = with_ends(self.profiles, known), recent(known)
+        for a, b in batches(known.lengths):
+            rows = known.shard(a, b)
+            states = replace(self, profiles=profiles[a:b]).filter(rows).states()
+            filled = rows.lengths > 0
+            profiles["state"][a:b][filled] = states[rows.bounds[1:][filled] - 1]
+        return replace(self, profiles=profiles)
+
+    def contributions(
+        self, query: Panel, forced: Floats, states: Floats, origins: Floats
+    ) -> Floats:
+        """Each coordinate's part of the forecast from one state and origin for each series."""
+        lead = query.time - origins[query.series]
+        moved = kalman.flow(self.system.blocks.copy(), states[query.series], lead)
+        return moved * self.basis(query, forced)
+
+    def rough_sd(self, query: Panel, origins: Floats) -> Floats:
+        """The deviation that a forecast would have if its first state were known exactly."""
+        prior, process_noise, noise = self.system.variances(self.profiles["log_variances"])
+        series, basis = query.series, self.basis(query, np.zeros(len(query.time)))
+        lead = query.time - origins[series]
+        forgotten = basis**2 - kalman.flow(self.system.blocks.copy(), basis, lead) ** 2
+        variances = prior[series] * forgotten + process_noise[series] * basis**2 * lead[:, None]
+        return np.sqrt(np.maximum(variances.sum(axis=1), 0) + noise[series])
+
+    def mean(self, known: Panel, query: Panel) -> Floats:
+        """Forecasts need only the last states. Other times need a pass over the history."""
+        origins = self.profiles["last_time"]
+        is_ahead = query.time > origins[query.series]
+        mean = np.empty(len(query.time))
+        mean[~is_ahead] = self.moments(known, kept(query, ~is_ahead))[0]
+        for series, rows, places in chunks(query, is_ahead):
+            part = self.only(series)
+            forced = part.forced(rows)
+            shares = part.contributions(rows, forced, part.profiles["state"], origins[series])
+            mean[places] = shares.sum(axis=1) + forced
+        return mean
+
+    def moments(self, known: Panel, query: Panel) -> Floats:
+        """The mean and the variance, of shape (2, n_rows)."""
+        found = [np.empty((2, 0))]
+        for part, rows, smoothed, asked in self._smoothed(known, query):
+            mean, variance = smoothed.moments()
+            found.append(np.stack([mean[asked] + part.forced(rows), variance[asked]]))
+        return np.hstack(found)
+
+    def states(self, known: Panel, query: Panel) -> Floats:
+        """The mean state at each row."""
+        found = [smoothed.states()[asked] for *_, smoothed, asked in self._smoothed(known, query)]
+        return np.vstack(found)
+
+    def at_rest(self, query: Panel, states: Floats) -> Floats:
+        """`states` in the coordinates of `System.matrix`."""
+        states, level = self.system.turned(states, self.phases(query.time)), self.system.level
+        half_step_back, now, half_step_on = (
+            (states[:, level + 1 : level + 3] * trend(self.profiles, query.series, time)).sum(
+                axis=1
+            )
+            for time in (query.time - 0.5, query.time, query.time + 0.5)
+        )
+        states[:, level] += now
+        states[:, level + 1] = half_step_on - half_step_back
+        return states
+
+    def scores(self, known: Panel, query: Panel, n_paths: int, rng: np.random.Generator) -> Floats:
+        """Joint draws of unit variance about the mean at later times: (n_paths, n_rows)."""
+        found, known = [], recent(known)
+        for a, b in batches(known.lengths + query.lengths):
+            rows, asked = interleaved(known.shard(a, b), query.shard(a, b))
+            part = self.only(slice(a, b))
+            design = part.design(rows)
+            variances = part.profiles["log_variances"]
+            sd = np.sqrt(Filter(design, variances).variance[asked])
+            # Had the later rows been observed, their one-step errors would be independent.
+            design.y = np.zeros(len(rows.time))
+            filtered = Filter(design, variances)
+            found.append(filtered.simulated(asked, n_paths, rng) / sd[:, None])
+        return np.vstack(found).T
+
+    def _smoothed(
+        self, known: Panel, query: Panel
+    ) -> Iterator[tuple[LinearPart, Panel, Smoothed, Ints]]:
+        for series, context, rows in segments(known, query):
+            part = self.only(series)
+            merged, asked = interleaved(context, rows)
+            yield part, rows, part.filter(merged).smoothed(), asked

@@ -1,0 +1,118 @@
+"""Forecasts of the last rows of the training data, made as if those rows were unknown."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from skreservoir._data.panel import Panel, ranges
+from skreservoir._data.selection import rows_up_to, spaced, spread_sample, thinned
+from skreservoir._forecasting.calibration import Calibration
+from skreservoir._latent_ode.network import TrainedNetwork
+from skreservoir._latent_ode.profiles import scaled_targets
+from skreservoir._latent_ode.structured import Structured
+from skreservoir._latent_ode.textbook import Textbook
+from skreservoir._typing import Floats
+
+HELD_OUT_SHARE = 0.2
+
+_ROWS_PER_SERIES = 6_000
+_RELEARNED_ROWS = 30_000
+_CUT_ROWS = 60_000
+_CUTS_PER_SERIES = 16
+_ROWS_BEFORE_CUT = 1_500
+_ROWS_AFTER_CUT = 100
+_LEAST_WEIGHT = 0.01
+_KEENNESS = 4
+_FORECASTS_TO_SHOW_SKEW = 10
+_WILD_SCORE = 8.0
+_GAIN_FROM_LAST_ROWS = 0.94
+"""The real linear part learns from the last rows too, so its errors are a little smaller."""
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Each series of `before` and `query` is one cut. Errors and deviations are scaled.
+
+    `n_independent` is about how many unrelated forecasts the cuts amount to.
+    """
+
+    dynamics: Structured | Textbook
+    before: Panel
+    query: Panel
+    errors: Floats
+    sd: Floats
+    n_independent: float
+
+    @classmethod
+    def of(
+        cls, dynamics: Structured | Textbook, known: Panel, horizon: float, most_cuts: int
+    ) -> Validation | None:
+        """The linear part is learned again without the last rows. None if all series are short."""
+        lengths = np.minimum(known.lengths, _ROWS_PER_SERIES)
+        n_later = (lengths * HELD_OUT_SHARE).astype(np.int64)
+        firsts, splits = known.bounds[1:] - lengths, known.bounds[1:] - n_later
+        n_seen = np.vstack([np.zeros(known.y.shape[1]), np.cumsum(~np.isnan(known.y), axis=0)])
+        lengths *= (n_seen[splits] - n_seen[firsts] >= 3).all(axis=1) & (n_later > 0)
+        if not lengths.any():
+            return None
+        sample = spread_sample(lengths, _RELEARNED_ROWS)
+        firsts, splits, n_later = firsts[sample], splits[sample], n_later[sample]
+        dynamics = dynamics.relearned(known.stretches(firsts, splits - firsts), sample)
+
+        affordable = _CUT_ROWS // min(lengths.max(), _ROWS_BEFORE_CUT)
+        chosen = spaced(n_later.sum(), min(affordable, _CUTS_PER_SERIES * len(sample), most_cuts))
+        cuts = ranges(splits, n_later)[chosen]
+        owner = np.repeat(np.arange(len(sample)), n_later)[chosen]
+        stops = rows_up_to(known, sample[owner], known.time[cuts - 1] + horizon)
+        n_before = np.minimum(cuts - firsts[owner], _ROWS_BEFORE_CUT)
+        before = known.stretches(cuts - n_before, n_before)
+        after = thinned(known, cuts, np.maximum(stops, cuts + 1), _ROWS_AFTER_CUT)
+        dynamics, query = dynamics.rewound(before, owner), replace(after, y=after.y[:, :0])
+        errors = scaled_targets(dynamics.profiles, after) - dynamics.mean(before, query)
+        horizons = np.mean(known.last_time[sample] - known.time[splits]) / horizon
+        # Series share shocks, so many of them are worth only a few independent ones.
+        n_independent = max(horizons, 1) * np.sqrt(len(sample))
+        return cls(dynamics, before, query, errors, dynamics.sd(before, query), n_independent)
+
+    def loses_track(self) -> bool:
+        """Whether errors grow large with the lead, so that noise alone does not explain them."""
+        sizes = np.abs(self.errors)
+        first = sizes[self.query.bounds[:-1]]
+        if np.isnan(first).all():
+            return False
+        return bool(np.nanmean(sizes) > max(1.5 * np.nanmean(first), 0.1))
+
+    def weighed(self, network: TrainedNetwork, is_tested: bool) -> tuple[float, Validation]:
+        """The weight that the network has earned, and the validation with the network in it."""
+        assert isinstance(self.dynamics, Structured)
+        change = replace(self.dynamics, network=network, weight=1.0).change(self.before, self.query)
+        weight = self._weight(change) if is_tested else 1.0
+        return weight, replace(self, errors=self.errors - weight * change)
+
+    def _weight(self, change: Floats) -> float:
+        """The best weight, shrunk unless its gain is more than chance would give."""
+        seen = ~np.isnan(self.errors)
+        errors, change = (self.errors / self.sd)[seen], (change / self.sd)[seen]
+        weights = np.linspace(0, 1, 21)
+        losses = np.array([np.sqrt(1 + (errors - w * change) ** 2).mean() for w in weights])
+        evidence = (_KEENNESS * self.n_independent * np.log(losses[0] / losses.min())) ** 4
+        # Some gains are too small to see, and a change that is small beside the errors is free.
+        least = _LEAST_WEIGHT * min(1, np.abs(errors).mean() / (np.abs(change).mean() + 1e-300))
+        return float(max(weights[losses.argmin()] * evidence / (1 + evidence), least))
+
+    def calibrations(self) -> tuple[Calibration, ...]:
+        """Few forecasts cannot tell a lasting skew from a run of bad luck, so half are mirrored."""
+        leads = self.query.time - self.before.last_time[self.query.series]
+        scores, series = self.errors / self.sd, self.query.series
+        # A cut across a break dwarfs a deviation that the real fit has long since corrected.
+        n_wild = np.add.reduceat(np.abs(scores) > _WILD_SCORE, self.query.bounds[:-1])
+        is_broken = 2 * n_wild > self.query.lengths[:, None]
+        scores = np.where(is_broken[series], np.nan, np.clip(scores, -_WILD_SCORE, _WILD_SCORE))
+        if isinstance(self.dynamics, Structured):
+            scores *= _GAIN_FROM_LAST_ROWS
+        if self.n_independent < _FORECASTS_TO_SHOW_SKEW:
+            is_robust = np.column_stack([p["is_robust"] for p in self.dynamics.profiles])
+            scores = np.where(is_robust[series] & (series[:, None] % 2 == 1), -scores, scores)
+        return tuple(Calibration.fit(leads, column) for column in scores.T)

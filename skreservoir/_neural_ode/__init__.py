@@ -1,1 +1,0 @@
-"""The neural ODE estimators. They load torch on first use."""

@@ -1,0 +1,1 @@
+"""The ODE-Net classifier."""

@@ -1,0 +1,34 @@
+"""What the two ODE estimators share: constraints on their parameters, and their warning."""
+
+import warnings
+from numbers import Integral, Real
+from typing import Any
+
+from sklearn.exceptions import ConvergenceWarning
+
+from skreservoir._compat import Interval, StrOptions
+from skreservoir._torch.settings import ADAPTIVE_METHODS, FIXED_METHODS
+
+POSITIVE = Interval(Real, 0, None, closed="neither")
+
+CONSTRAINTS: dict[str, list[Any]] = {
+    "method": [StrOptions(set(FIXED_METHODS | ADAPTIVE_METHODS))],
+    "rtol": [POSITIVE],
+    "atol": [POSITIVE],
+    "adjoint": ["boolean"],
+    "learning_rate": [POSITIVE],
+    "max_iter": [Interval(Integral, 1, None, closed="left")],
+    "warm_start": ["boolean"],
+    "device": [str],
+    "verbose": ["verbose"],
+    "random_state": ["random_state"],
+}
+
+
+def warn_of_divergence() -> None:
+    warnings.warn(
+        "Training diverged, and the best weights up to then were kept. Lower learning_rate, or "
+        "with an adaptive method loosen rtol and atol.",
+        ConvergenceWarning,
+        stacklevel=2,
+    )

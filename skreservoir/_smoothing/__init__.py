@@ -1,0 +1,1 @@
+"""The bank of exponential smoothers. Arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""The Kalman filter and smoother, and the structural model. Arrays in, arrays out."""

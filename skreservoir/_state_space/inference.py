@@ -1,0 +1,206 @@
+"""Filtering and smoothing one target of a batch of series, given their variances."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from skreservoir._state_space import kalman
+from skreservoir._state_space.structural import System
+from skreservoir._typing import Bools, Floats, Ints
+
+_OUTLIER = 1.7
+"""Standard deviations from what the other rows imply, past which a row counts for less."""
+
+_FEW_ROWS = 40
+"""A short series shows its spread poorly, so its limit is higher by this over its length."""
+
+_ROUNDS = 2
+
+
+class Design:
+    """Rows as the linear part sees them. `y` is scaled, free of forcing, and NaN where asked."""
+
+    def __init__(
+        self,
+        system: System,
+        bounds: Ints,
+        time: Floats,
+        basis: Floats,
+        y: Floats,
+        first_time: Floats,
+    ) -> None:
+        self.system, self.basis, self.y = system, basis, y
+        self.bounds, self.series = (
+            bounds.copy(),
+            np.repeat(np.arange(len(bounds) - 1), np.diff(bounds)),
+        )
+        is_later = np.diff(self.series, prepend=-1) == 0
+        self.gap = np.diff(time, prepend=0.0) * is_later
+        # Random walks start at the first observation, and run away from it in both directions.
+        since = time - first_time[self.series]
+        self.elapsed = np.diff(np.maximum(since, 0), prepend=0.0) * is_later
+        self.before = np.maximum(-since, 0)
+
+    @property
+    def forced(self) -> Floats:
+        return self.basis[:, self.system.sines.stop]
+
+    def force(self, forced: Floats) -> None:
+        """Put another forcing in the place of the present one."""
+        self.y = self.y + self.forced - forced
+        self.basis[:, self.system.sines.stop] = forced
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self.series, values, len(self.bounds) - 1)
+
+
+class Filter:
+    """The forward pass. `outlier_variance` adds to each row's noise."""
+
+    def __init__(
+        self, design: Design, log_variances: Floats, outlier_variance: Floats | float = 0.0
+    ) -> None:
+        self.design, self.blocks, self.outlier_variance = (
+            design,
+            design.system.blocks.copy(),
+            outlier_variance,
+        )
+        self.prior, self.process_noise, self.noise = design.system.variances(log_variances)
+        noise = np.where(np.isnan(design.y), np.inf, self.noise[design.series] + outlier_variance)
+        self.cross, self.signal = kalman.gains(
+            design.bounds,
+            design.gap,
+            design.elapsed,
+            design.basis,
+            noise,
+            self.blocks,
+            self.prior,
+            self.process_noise,
+        )
+        self.precision = 1 / (self.signal + noise)
+
+    def run(self, columns: Floats) -> tuple[Floats, Floats]:
+        design = self.design
+        return kalman.forward(
+            design.bounds,
+            design.gap,
+            design.basis,
+            self.blocks,
+            self.cross,
+            self.precision,
+            np.array(columns, order="C"),
+            False,
+        )
+
+    @property
+    def variance(self) -> Floats:
+        """Of each row, given the observations before it."""
+        return self.signal + self.noise[self.design.series]
+
+    def simulated(self, rows: Ints, n_paths: int, rng: np.random.Generator) -> Floats:
+        """Departures from the forecast in `rows`, which must come last in each series."""
+        errors = rng.standard_normal((len(rows), n_paths)) / np.sqrt(self.precision[rows, None])
+        design = self.design
+        return kalman.forward(
+            np.searchsorted(rows, design.bounds),
+            design.gap[rows],
+            design.basis[rows],
+            self.blocks,
+            self.cross[rows],
+            self.precision[rows],
+            errors,
+            True,
+        )[0]
+
+    def whitened(self, columns: Floats) -> Floats:
+        return self.run(columns)[0] * np.sqrt(self.precision)[:, None]
+
+    def states(self) -> Floats:
+        """The mean state after each row, given the rows up to it."""
+        return self.run(self.design.y[:, None])[1]
+
+    def smoothed(self) -> Smoothed:
+        design, y = self.design, np.nan_to_num(self.design.y)
+        errors = self.run(y[:, None])[0][:, 0]
+        pull, shrink, costates, evidence = kalman.backward(
+            design.bounds,
+            design.gap,
+            design.elapsed,
+            design.basis,
+            self.blocks,
+            self.cross,
+            self.precision,
+            errors,
+        )
+        return Smoothed(self, errors, pull, shrink, costates, evidence)
+
+
+@dataclass(frozen=True)
+class Smoothed:
+    """Both passes."""
+
+    filter: Filter
+    errors: Floats
+    pull: Floats
+    shrink: Floats
+    costates: Floats
+    state_evidence: Floats
+
+    def _deletion(self) -> tuple[Floats, Floats]:
+        """Each row's error when it is left out, times that error's precision; and the precision."""
+        precision = self.filter.precision
+        return precision * (self.errors - self.pull), precision + precision**2 * self.shrink
+
+    def evidence(self) -> Floats:
+        """Squared scores seen and expected for each variance: (2, n_series, 2 * d + 1)."""
+        f = self.filter
+        residual, precision = self._deletion()
+        noise = np.stack([f.design.total(residual**2), f.design.total(precision)])
+        evidence = np.concatenate([self.state_evidence, noise[..., None]], axis=2)
+        return np.maximum(evidence, 0) * np.column_stack([f.prior, f.process_noise, f.noise])
+
+    def outlier_variance(self, is_robust: Bools) -> Floats:
+        """The further noise that would make each outlier an ordinary row."""
+        residual, precision = self._deletion()
+        precision = np.maximum(precision, 1e-300)
+        design = self.filter.design
+        n_rows = np.maximum(design.total(~np.isnan(design.y)), 1)
+        limit = (_OUTLIER + _FEW_ROWS / n_rows)[design.series]
+        excess = (residual / precision / limit) ** 2 - (
+            1 / precision - self.filter.outlier_variance
+        )
+        return np.maximum(excess, 0) * is_robust[design.series]
+
+    def moments(self) -> tuple[Floats, Floats]:
+        """The mean and variance of an observation at each asked row."""
+        f, design = self.filter, self.filter.design
+        variance = np.maximum(f.signal - self.shrink, 0) + f.noise[design.series]
+        past = np.flatnonzero(design.before)
+        process_noise = np.einsum(
+            "ij,ij->i", design.basis[past] ** 2, f.process_noise[design.series[past]]
+        )
+        variance[past] += process_noise * design.before[past]
+        return self.pull - self.errors, variance
+
+    def states(self) -> Floats:
+        f, design = self.filter, self.filter.design
+        return kalman.smoothed_states(
+            design.bounds,
+            design.gap,
+            design.elapsed,
+            f.blocks,
+            f.prior,
+            f.process_noise,
+            self.costates,
+        )
+
+
+def robust_filter(design: Design, log_variances: Floats, is_robust: Bools) -> Filter:
+    """A filter in which outliers count for less."""
+    filtered = Filter(design, log_variances)
+    # An outlier makes its neighbours look like outliers too, until it has been set aside.
+    for _ in range(_ROUNDS if is_robust.any() else 0):
+        filtered = Filter(design, log_variances, filtered.smoothed().outlier_variance(is_robust))
+    return filtered

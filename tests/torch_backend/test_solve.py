@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from scipy.linalg import expm
+
+from skreservoir._torch.settings import ADAPTIVE_METHODS, FIXED_METHODS, Evaluations, Solver
+from skreservoir._torch.solve import SolverError, solve
+
+SPIRAL = np.array([[-0.1, 2.0], [-2.0, -0.1]])
+STARTS = np.array([[1.0, 0.0], [0.5, -2.0], [0.0, 0.0]])
+
+
+def spiral(time, state):
+    return state @ torch.tensor(SPIRAL)
+
+
+def logistic_error(method, step_size):
+    """The logistic equation at the rate cos t has the solution expit(sin t)."""
+    start = torch.tensor([0.5], dtype=torch.float64)
+    solver = Solver(method, step_size)
+    path = solve(lambda t, y: t.cos() * y * (1 - y), start, [0, 2], solver)
+    return abs(path[-1].item() - 1 / (1 + np.exp(-np.sin(2))))
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+@pytest.mark.parametrize("method", sorted(FIXED_METHODS | ADAPTIVE_METHODS))
+def test_linear_equation_follows_the_matrix_exponential(method, direction):
+    times = direction * np.array([0, 0.013, 0.2, 0.5])
+    solver = Solver(method, step_size=0.005, rtol=1e-4, atol=1e-6)
+    path = solve(spiral, torch.tensor(STARTS), times, solver)
+    exact = [STARTS @ expm(SPIRAL * time) for time in times]
+    assert_allclose(path, exact, atol=0.02 if method in ("euler", "fehlberg2") else 3e-3)
+
+
+@pytest.mark.parametrize(
+    ("method", "order"), [("euler", 1), ("midpoint", 2), ("heun2", 2), ("heun3", 3), ("rk4", 4)]
+)
+def test_order_of_convergence(method, order):
+    ratio = logistic_error(method, 0.04) / logistic_error(method, 0.02)
+    assert np.log2(ratio) == pytest.approx(order, abs=0.2)
+
+
+def test_times_between_steps_are_as_exact_as_the_method():
+    times = [0, 0.03, 0.17, 0.45]
+    path = solve(spiral, torch.tensor(STARTS), times, Solver("rk4", 0.1))
+    assert_allclose(path, [STARTS @ expm(SPIRAL * time) for time in times], atol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["rk4", "dopri5"])
+def test_one_time_gives_the_start(method):
+    assert_allclose(solve(spiral, torch.tensor(STARTS), [3.0], Solver(method, 0.1)), [STARTS])
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+@pytest.mark.parametrize("adjoint", [False, True])
+@pytest.mark.parametrize("method", ["rk4", "dopri5"])
+def test_gradients_match_the_closed_form(method, adjoint, direction):
+    leaf = torch.tensor([0.4, -0.3], dtype=torch.float64, requires_grad=True)
+    start = torch.tensor([1.0, 2.0], dtype=torch.float64, requires_grad=True)
+    rate = 2 * leaf
+    times = direction * np.array([0, 0.4, 1.0])
+    solver = Solver(method, 0.05, 1e-8, 1e-10, adjoint)
+    solve(lambda t, y: rate * y, start, times, solver, [rate]).sum().backward()
+    growth = np.exp(np.outer(times, [0.8, -0.6]))
+    assert_allclose(start.grad, growth.sum(axis=0), rtol=1e-6)
+    assert_allclose(leaf.grad, 2 * np.array([1.0, 2.0]) * (times @ growth), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("adjoint", "backward"), [(False, 0), (True, 40)])
+def test_evaluations_are_counted(adjoint, backward):
+    counts = Evaluations()
+    start = torch.ones(2, requires_grad=True)
+    solver = Solver("rk4", 0.1, adjoint=adjoint)
+    solve(lambda t, y: -y, start, [0, 0.3, 1], solver, evaluations=counts).sum().backward()
+    assert counts == Evaluations(forward=40, backward=backward)
+
+
+@pytest.mark.parametrize("method", ["rk4", "dopri5"])
+@pytest.mark.parametrize("field", [lambda t, y: y**2, lambda t, y: y * torch.nan])
+def test_an_explosion_is_an_error_of_ours(method, field):
+    with pytest.raises(SolverError):
+        solve(field, torch.ones(1), [0, 5], Solver(method, 0.1))
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_an_explosion_in_the_adjoint_is_an_error_of_ours(direction):
+    start = torch.ones(1, requires_grad=True)
+    path = solve(lambda t, y: -y, start, [0, direction], Solver("dopri5", adjoint=True))
+    with pytest.raises(SolverError):
+        (path * torch.inf).sum().backward()
+
+
+def test_a_stiff_equation_costs_bounded_work():
+    counts = Evaluations()
+    with pytest.raises(SolverError, match="rtol"):
+        solve(lambda t, y: -1e6 * y, torch.ones(1), [0, 1], Solver("dopri5"), evaluations=counts)
+    assert counts.forward < 5000
+
+
+def test_too_many_steps_are_refused_at_once():
+    with pytest.raises(ValueError, match="step_size"):
+        solve(spiral, torch.tensor(STARTS), [0, 1], Solver("rk4", 1e-12))
