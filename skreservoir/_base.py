@@ -4,9 +4,12 @@ import sys
 from collections.abc import Callable
 from functools import wraps
 from inspect import signature
+from numbers import Integral
 from typing import Any, ClassVar, SupportsIndex, TypeVar, cast
 
+import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
 
 from skreservoir._saving.state import opened_state, saved_state
 
@@ -31,6 +34,13 @@ def atomic(method: Method) -> Method:
             raise
 
     return cast(Method, guarded)
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    """A NumPy generator from what scikit-learn accepts as `random_state`."""
+    if random_state is None or isinstance(random_state, Integral):
+        return np.random.default_rng(random_state)  # type: ignore[arg-type]
+    return np.random.default_rng(check_random_state(random_state).randint(2**31))
 
 
 def _new_estimator(name: str) -> Any:

@@ -3,6 +3,7 @@
 from inspect import signature
 from typing import Any
 
+from sklearn.metrics._scorer import _Scorer as Scorer
 from sklearn.utils import _safe_indexing as safe_indexing
 from sklearn.utils._param_validation import Interval, StrOptions, validate_params
 from sklearn.utils.validation import _check_feature_names_in as check_feature_names_in
@@ -10,6 +11,7 @@ from sklearn.utils.validation import _check_sample_weight as check_sample_weight
 
 __all__ = [
     "Interval",
+    "Scorer",
     "StrOptions",
     "accepts_sample_weight",
     "check_feature_names_in",

@@ -9,9 +9,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.utils import Bunch, check_array, check_random_state
 
 from skreservoir._compat import Interval, validate_params
-from skreservoir._echo_state.base import reservoir_of, standardisation
+from skreservoir._echo_state.base import reservoir_of
 from skreservoir._echo_state.regressor import EchoStateRegressor
 from skreservoir._echo_state.transformer import ReservoirTransformer
+from skreservoir._features.scaling import standardisation
 from skreservoir._limits import MAX_HORIZON, MAX_UNITS
 from skreservoir._reservoir import (
     Accumulator,

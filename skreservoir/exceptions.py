@@ -1,6 +1,6 @@
 """The warnings that skreservoir gives. Bad input raises a plain ``ValueError``."""
 
-__all__ = ["EchoStateWarning", "RetrainedWarning", "SkippedRowsWarning"]
+__all__ = ["EchoStateWarning", "RetrainedWarning", "SkippedRowsWarning", "UnseenValueWarning"]
 
 
 class EchoStateWarning(UserWarning):
@@ -13,3 +13,7 @@ class RetrainedWarning(UserWarning):
 
 class SkippedRowsWarning(UserWarning):
     """The dates of X show gaps, but the estimator treats rows as consecutive steps."""
+
+
+class UnseenValueWarning(UserWarning):
+    """A regressor has a category or a change that the model has never seen, and so no effect."""

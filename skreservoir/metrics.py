@@ -1,11 +1,12 @@
 """Forecast errors that scikit-learn lacks, and scorers for a y with unobserved values.
 
-Every metric skips the places where ``y_true`` is NaN. With joint targets, or the (series, time)
-index of a panel, it is worked out for each target of each series and then averaged.
+Every metric skips the places where ``y_true`` is NaN. With joint targets, or the index of a
+panel, it is worked out for each target of each series and then averaged.
 """
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -13,9 +14,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.exceptions import UndefinedMetricWarning
-from sklearn.metrics import make_scorer, mean_absolute_error, root_mean_squared_error
+from sklearn.metrics import mean_absolute_error, root_mean_squared_error
 from sklearn.utils import check_scalar
 
+from skreservoir._compat import Scorer
+from skreservoir._data.panel import Panel
+from skreservoir._data.selection import rows_up_to
+from skreservoir._data.targets import in_order_of
+from skreservoir._forecasting import wrappers
+from skreservoir._forecasting.base import BaseForecaster
+from skreservoir._time.axis import Axis, time_level_of
+from skreservoir._time.timeline import Timeline
 from skreservoir._typing import Floats, Ints
 
 __all__ = [
@@ -37,7 +46,7 @@ def mase(
 ) -> float:
     """Mean absolute scaled error.
 
-    The mean absolute error, divided by that of repeating the value of `season_length` rows
+    The mean absolute error, divided by that of repeating the value of `season_length` steps
     earlier in the training data. A series with no such error to divide by, because it is too
     short or never changes, is left out with a warning.
 
@@ -48,7 +57,7 @@ def mase(
     y_train : array-like of shape (n_train_rows,) or (n_train_rows, n_targets)
         The training data: a panel if `y_true` is one. Rows with a time index are sorted by it.
     season_length : int, default=1
-        The lag of the naive forecast, in rows: an absent date needs a row of NaN to count.
+        The lag of the naive forecast, in steps of the calendar, or in rows if there is none.
 
     Returns
     -------
@@ -167,7 +176,9 @@ def make_forecast_scorer(
     callable
         A value for ``scoring`` in ``GridSearchCV`` and ``cross_validate``.
     """
-    return make_scorer(_on_observed, greater_is_better=greater_is_better, metric=metric, **kwargs)
+    return _ForecastScorer(
+        _on_observed, 1 if greater_is_better else -1, {"metric": metric} | kwargs
+    )
 
 
 def make_mase_scorer(
@@ -181,9 +192,10 @@ def make_mase_scorer(
     Parameters
     ----------
     y : Series or DataFrame
-        All the data that will be split, indexed by time or by (series, time), or in time order.
+        All the data that will be split, indexed by time or by keys and time, or in time order.
+        For a long table that has those in X, the forecaster's own training rows give the scale.
     season_length : int, default=1
-        The lag of the naive forecast, in rows: an absent date needs a row of NaN to count.
+        The lag of the naive forecast, in steps of the calendar, or in rows if there is none.
 
     Returns
     -------
@@ -193,7 +205,39 @@ def make_mase_scorer(
     if not _is_pandas(y):
         raise ValueError("y needs an index that tells where a fold starts. Pass pd.Series(y).")
     check_scalar(season_length, "season_length", Integral, min_val=1)
-    return make_scorer(_mase_of_fold, greater_is_better=False, y=y, season_length=season_length)
+    return _ForecastScorer(_mase_of_fold, -1, {"y": y, "season_length": season_length})
+
+
+# Saved searches name this class and the two functions below it.
+class _ForecastScorer(Scorer):
+    """Asks a forecaster for the times of y, and scores under the labels that it learned."""
+
+    def _score(
+        self, method_caller: Any, estimator: Any, X: Any, y_true: Any, **kwargs: Any
+    ) -> float:
+        model = wrappers.last_step(estimator)[0]
+        if not isinstance(model, BaseForecaster) or not _is_pandas(y_true):
+            y_true = in_order_of(getattr(model, "target_names_", None), y_true)
+            return super()._score(method_caller, estimator, X, y_true, **kwargs)
+        history, rows = model.history_, wrappers.last_step(estimator, X)[1]
+        rows = wrappers.with_times(rows, y_true.index)
+        y_true = y_true if history.targets.flat else in_order_of(history.targets.names, y_true)
+        if not _has_times(y_true) and model._locate(rows).axis is not None:
+            query = model._given_rows(rows)
+            y_true = y_true.set_axis(_as_times(query.index()[query.rows]))
+            if self._score_func is _mase_of_fold:
+                y = history.targets.like_y(_as_times(history.index()), history.panel.y)
+                return -_mase_of_fold(y_true, model.predict(rows), **self._kwargs | {"y": y})
+        return super()._score(_predict, model, rows, y_true, **kwargs)
+
+
+def _as_times(index: pd.Index) -> pd.Index:
+    """Unnamed integers would be read as row labels."""
+    return index if index.nlevels > 1 else index.rename("time")
+
+
+def _predict(estimator: Any, _method: Any, X: Any, **_: Any) -> Floats:
+    return estimator.predict(X)
 
 
 def _on_observed(
@@ -222,9 +266,9 @@ def _mase_of_fold(y_true: Any, y_pred: ArrayLike, y: Any, season_length: int) ->
             raise ValueError("This fold is not a run of rows of y. Give y a time index.")
         return mase(y_true, y_pred, y.iloc[: rows[0]], season_length=season_length)
     series, n_series = _series(y_true)
-    starts = pd.Series(y_true.index.get_level_values(-1)).groupby(series).min()
+    starts = pd.Series(_times(y_true)).groupby(series).min()
     start_of_row = starts.reindex(range(-1, n_series)).array[_same_series(y_true, y) + 1]
-    y_train = y[y.index.get_level_values(-1) < start_of_row]
+    y_train = y[_times(y) < start_of_row]
     return mase(y_true, y_pred, y_train, season_length=season_length)
 
 
@@ -280,36 +324,67 @@ def _check_same_targets(y_true: Any, other: Any, name: str) -> None:
         raise ValueError(f"y_true and {name} have different columns. Use {name}[y_true.columns].")
 
 
+def _times(y: Any) -> pd.Index:
+    return y.index.get_level_values(time_level_of(y.index)) if _is_panel(y) else y.index
+
+
+def _ids(y: Any) -> tuple[Ints, pd.Index]:
+    """The number of each row's series in a panel, and the keys that those numbers stand for."""
+    time = time_level_of(y.index)
+    if any((codes < 0).any() for level, codes in enumerate(y.index.codes) if level != time):
+        raise ValueError("Some series ids are missing. Drop those rows, or give them an id.")
+    return y.index.droplevel(time).factorize()
+
+
 def _series(y: Any) -> tuple[Ints, int]:
-    """The number of each row's series, and a bound on those numbers."""
+    """The number of each row's series, and how many there are."""
     if not _is_panel(y):
         return np.zeros(len(y), dtype=np.int64), 1
-    if (y.index.codes[0] < 0).any():
-        raise ValueError("Some series ids are missing. Drop those rows, or give them an id.")
-    return y.index.codes[0].astype(np.int64), len(y.index.levels[0])
+    series, ids = _ids(y)
+    return series, len(ids)
 
 
 def _same_series(y_true: Any, other: Any) -> Ints:
     """The series of each row of `other`, as `y_true` numbers them; -1 where it has no such."""
     if _is_panel(y_true) != _is_panel(other):
         raise ValueError("Give y_true and y_train the same kind of index: both panels, or neither.")
-    series = _series(other)[0]
     if not _is_panel(other):
-        return series
-    return y_true.index.levels[0].get_indexer(other.index.levels[0])[series]
+        return _series(other)[0]
+    series, ids = _ids(other)
+    return _ids(y_true)[1].get_indexer(ids)[series]
 
 
 def _naive_errors(y_true: Any, y_train: Any, lag: int, n_targets: int) -> Floats:
-    """The mean absolute change over `lag` rows of `y_train`, for each series of `y_true`."""
+    """The mean absolute change over `lag` steps of `y_train`, for each series of `y_true`."""
     _check_same_targets(y_true, y_train, "y_train")
-    if _has_times(y_train):
-        y_train = y_train.sort_index(kind="stable")
     values, series = _columns(y_train), _same_series(y_true, y_train)
     if values.shape[1:] != (n_targets,) or np.isinf(values).any():
         raise ValueError(f"y_train must have the {n_targets} target(s) of y_true, and no inf.")
-    changes = np.abs(values[lag:] - values[:-lag])
-    changes[(series[lag:] != series[:-lag]) | (series[lag:] < 0)] = np.nan
-    return _means(changes, series[lag:], _series(y_true)[1])
+    order, owner, steps = _in_steps(y_train)
+    panel = Panel.of_rows(owner, int(owner.max(initial=0)) + 1, steps, values[order], values[:, :0])
+    earlier = rows_up_to(panel, owner, steps - lag) - 1
+    paired = (
+        (earlier >= panel.bounds[owner]) & (steps[earlier] == steps - lag) & (series[order] >= 0)
+    )
+    changes = np.abs(panel.y[paired] - panel.y[earlier[paired]])
+    return _means(changes, series[order][paired], _series(y_true)[1])
+
+
+def _in_steps(y: Any) -> tuple[Ints, Ints, Floats]:
+    """The order of the rows by series and time, and then each one's series and step."""
+    owner, n_series = _series(y)
+    order = (
+        np.lexsort((_times(y).factorize(sort=True)[0], owner))
+        if _has_times(y)
+        else np.arange(len(y))
+    )
+    if _has_times(y) and len(y) > n_series and y.index.is_unique:
+        axis = Axis.of(_times(y))
+        axis = replace(axis, codes=axis.codes[order], series=owner[order])
+        timeline = Timeline.infer(axis)
+        if timeline.calendar.regular:
+            return order, owner[order], timeline.steps(axis, axis.series).round(1)
+    return order, owner[order], np.arange(len(y), dtype=np.float64)
 
 
 def _means(values: Floats, series: Ints, n_series: int) -> Floats:
@@ -342,8 +417,8 @@ mae_scorer = make_forecast_scorer(mean_absolute_error)
 rmse_scorer = make_forecast_scorer(root_mean_squared_error)
 """Minus the root mean squared error of the observed values."""
 
-smape_scorer = make_scorer(smape, greater_is_better=False)
+smape_scorer = _ForecastScorer(smape, -1, {})
 """Minus :func:`smape`."""
 
-nrmse_scorer = make_scorer(nrmse, greater_is_better=False)
+nrmse_scorer = _ForecastScorer(nrmse, -1, {})
 """Minus :func:`nrmse`."""

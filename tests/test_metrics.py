@@ -30,7 +30,7 @@ def test_each_metric_is_the_mean_of_its_formula_over_series_and_targets(panel):
         for target in (0, 1):
             y = test.loc[series, target].dropna()
             f = forecast.loc[series, target][y.index]
-            naive = train.loc[series, target].sort_index().diff(7).abs().mean()
+            naive = train.loc[series, target].sort_index().asfreq("D").diff(7).abs().mean()
             expected.append(
                 [
                     (y - f).abs().mean() / naive,

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import field
 from itertools import pairwise
 
 import numpy as np
 
 from skreservoir._saving.records import record
 from skreservoir._typing import Floats, Ints
+
+Index = np.ndarray | slice
+
+_NO_COLUMNS = np.empty((0, 0))
 
 
 @record("panel")
@@ -23,14 +28,28 @@ class Panel:
         In steps of the calendar, from an origin that all series share.
     y : ndarray of shape (n_rows, n_targets)
         In the user's units, NaN where unobserved. It has no columns in a query.
-    X : ndarray of shape (n_rows, n_regressors)
-        Standardised regressors. Where they are unknown they are 0, their training mean.
+    X : ndarray of shape (n_rows, n_known)
+        Covariates that are known ahead.
+    past : ndarray of shape (n_rows, n_past)
+        Covariates that are known up to the forecast origin. A query has none.
+    static : ndarray of shape (n_series, n_static)
+        Covariates that describe a series.
+
+    Covariates are in the user's units, with a code for each category and NaN where unknown.
     """
 
     bounds: Ints
     time: Floats
     y: Floats
     X: Floats
+    past: Floats = field(default_factory=lambda: _NO_COLUMNS)
+    static: Floats = field(default_factory=lambda: _NO_COLUMNS)
+
+    @classmethod
+    def of_rows(cls, series: np.ndarray, n_series: int, *columns: Floats) -> Panel:
+        """From rows that are sorted by series and time."""
+        first_rows = np.searchsorted(series, np.arange(n_series, dtype=series.dtype))
+        return cls(np.append(first_rows, len(series)), *columns)
 
     @property
     def n_series(self) -> int:
@@ -57,23 +76,44 @@ class Panel:
     def shard(self, start: int, stop: int) -> Panel:
         """A view of the series from `start` up to `stop`."""
         bounds = self.bounds[start : stop + 1]
-        rows = slice(bounds[0], bounds[-1])
-        return Panel(bounds - bounds[0], self.time[rows], self.y[rows], self.X[rows])
+        return self.take(bounds - bounds[0], slice(bounds[0], bounds[-1]), slice(start, stop))
 
     def select(self, series: Ints, lengths: Ints | None = None) -> Panel:
         """A copy of the given series, each cut to its first `lengths` rows."""
         lengths = self.lengths[series] if lengths is None else lengths
-        return self.stretches(self.bounds[series], lengths)
+        return self.take(bounds_of(lengths), ranges(self.bounds[series], lengths), series)
 
     def recent(self, n_rows: int) -> Panel:
         """A copy of the last `n_rows` of each series."""
         lengths = np.minimum(self.lengths, n_rows)
-        return self.stretches(self.bounds[1:] - lengths, lengths)
+        return self.take(bounds_of(lengths), ranges(self.bounds[1:] - lengths, lengths))
 
     def stretches(self, starts: Ints, lengths: Ints) -> Panel:
         """The `lengths` rows from each of the rows `starts`, as series of their own."""
-        rows = ranges(starts, lengths)
-        return Panel(bounds_of(lengths), self.time[rows], self.y[rows], self.X[rows])
+        owners = np.searchsorted(self.bounds[:-1], starts, side="right") - 1
+        return self.take(bounds_of(lengths), ranges(starts, lengths), owners)
+
+    def take(self, bounds: Ints, rows: Index, series: Index = slice(None)) -> Panel:
+        """The given `rows`, cut at `bounds` into series that are described like `series`."""
+        past = self.past[rows] if self.past.shape[1] else _NO_COLUMNS
+        static = self.static[series] if self.static.shape[1] else _NO_COLUMNS
+        return Panel(bounds, self.time[rows], self.y[rows], self.X[rows], past, static)
+
+    def by_row(self, values: np.ndarray) -> np.ndarray:
+        """A value for each series, repeated over its rows."""
+        return np.repeat(values, self.lengths, axis=0)
+
+    def reduce(self, function: np.ufunc, values: np.ndarray, empty: float = np.nan) -> Floats:
+        """Reduce `values` over the rows of each series. One without rows gets `empty`."""
+        result, filled = np.full((self.n_series, *values.shape[1:]), empty), self.lengths > 0
+        result[filled] = function.reduceat(values, self.bounds[:-1][filled], dtype=result.dtype)
+        return result
+
+    def mean(self, values: np.ndarray) -> Floats:
+        """Each series' mean of the `values` that are not NaN, or 0."""
+        unknown = np.isnan(values)
+        totals = self.reduce(np.add, np.where(unknown, 0, values), 0.0)
+        return totals / np.maximum(self.reduce(np.add, ~unknown, 0.0), 1)
 
 
 def bounds_of(lengths: Ints) -> Ints:

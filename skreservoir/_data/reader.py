@@ -1,128 +1,88 @@
-"""The half of a forecaster that turns the user's X and y into panels."""
+"""The half of a forecaster that turns the user's X and y into a history and queries."""
 
-from numbers import Real
+import warnings
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skreservoir._base import Estimator
-from skreservoir._data import assembly
-from skreservoir._data.panel import Panel
-from skreservoir._data.table import Table, first_label, numbered, read_table
-from skreservoir._data.targets import Targets
-from skreservoir._limits import MAX_HORIZON
-from skreservoir._time.axis import Axis, as_pandas
+from skreservoir._data import queries
+from skreservoir._data.columns import KNOWN, Column
+from skreservoir._data.history import Changes, History, frame_of
+from skreservoir._data.queries import Query
+from skreservoir._data.table import Table, labels, read_table
+from skreservoir._data.targets import as_target
 from skreservoir._time.calendar import Calendar
-from skreservoir._time.timeline import Timeline, off_grid, sort_rows, time_order
-from skreservoir._typing import Floats, Ints
-
-_USE_LATENT_ODE = "LatentODEForecaster works in continuous time."
+from skreservoir._typing import Bools, Ints
+from skreservoir.exceptions import UnseenValueWarning
 
 
 class PanelReader(Estimator):
     """Learns the layout of the training data, and reads later data by it."""
 
-    _needs_grid: ClassVar[bool]
-    """Whether the model needs a row at every step, and can answer only at whole steps."""
+    _continuous: ClassVar[bool]
+    """Whether the model takes any times, or needs a row at every step."""
 
     time_column: Any
-    history_: Panel
+    series_columns: Any
+    past_features: Any
+    history_: History
 
     @property
     def calendar_(self) -> Calendar:
-        return self.timeline_.calendar
+        return self.history_.calendar
 
-    def _read_history(self, X: Any, y: Any) -> Panel:
+    def _trained_columns(self) -> list[Column]:
+        """The known columns, with the categories that the model was trained on."""
+        raise NotImplementedError
+
+    def _read_history(self, X: Any, y: Any) -> History:
         y = self._as_target(y, "fit")
-        table = read_table(X, y, self.time_column, fitting=True)
-        self.time_column_ = table.time_column
-        self.targets_ = Targets.of(y)
-        values = self.targets_.read(y)
-        regressors = self._regressors(table, reset=True, needed=~np.isnan(values).all(axis=1))
-        self.first_label_ = None if table.axis else first_label(y)
-        axis, order = sort_rows(table.axis or numbered(table, y))
-        self.timeline_: Timeline = Timeline.infer(axis)
-        if self._needs_grid and not self.calendar_.regular:
-            row = int(off_grid(self.timeline_.steps(axis, axis.series)).argmax())
-            raise ValueError(
-                f"The times are irregular, first at {axis.describe(row)}, but "
-                f"{type(self).__name__} needs a common step. "
-                f"Resample them, or note that {_USE_LATENT_ODE}"
-            )
-        values, regressors = values[order], regressors[order]
-        self.regressor_scaling_ = _scaling(regressors, values)
-        time = self._steps(axis, axis.series, whole=self.calendar_.regular)
-        n_series = len(self.timeline_.phases)
-        panel = assembly.panel_of(axis.series, n_series, time, values, self._scaled(regressors))
-        return self._completed(panel)
+        table = read_table(X, y, self.time_column, labels(self.series_columns), fitting=True)
+        if isinstance(table.covariates, np.ndarray) and isinstance(y, np.ndarray):
+            _check_plain_array(table.covariates, y)
+        self.n_features_in_ = 0
+        self.__dict__.pop("feature_names_in_", None)
+        if table.covariates is not None:
+            validate_data(self, table.covariates, skip_check_array=True)
+        return History.of(table, y, labels(self.past_features), self._continuous)
 
-    def _read_update(self, X: Any, y: Any) -> tuple[Panel, Ints]:
-        """The longer history, and how many rows each series had before."""
+    def _read_update(self, X: Any, y: Any) -> tuple[History, Changes] | None:
+        """None if there are no rows."""
         check_is_fitted(self)
         y = self._as_target(y, "update")
         if not len(y) and (X is None or not np.shape(X)[0]):
-            return self.history_, self.history_.lengths
-        table = read_table(X, y, self.time_column_)
-        values = self.targets_.read(y)
-        regressors = self._scaled(self._regressors(table, needed=~np.isnan(values).all(axis=1)))
-        if table.axis is not None:
-            self.timeline_ = self.timeline_.with_series_of(sort_rows(table.axis)[0])
-        elif self.first_label_ is not None:
-            expected = self.first_label_ + int(self.history_.last_time[0]) + 1
-            if first_label(y) not in (None, 0, expected):
-                raise ValueError(
-                    f"Undated rows are the next steps, but y starts at row {first_label(y)} and "
-                    f"the next row is {expected}. Pass the rows that follow, or give them times."
-                )
-        series, time = self._place(table)
-        order = time_order(series, time)
-        rows = time[order], values[order], regressors[order]
-        later = assembly.panel_of(series[order], len(self.timeline_.phases), *rows)
-        history, n_seen = assembly.extended(self.history_, later, self.timeline_)
-        return self._completed(history), n_seen
+            return None
+        table, given = self._read_table(X, y)
+        return self.history_.updated(table, y, given)
 
-    def _query(self, X: Any, y: Any = None) -> tuple[Panel, np.ndarray]:
-        """The rows of X as a query, and where each lies in it. y may supply the dates."""
-        check_is_fitted(self)
-        if X is None and y is None:
-            raise ValueError("X must say which times to predict. For the next ones, use forecast.")
-        table = read_table(X, y, self.time_column_)
-        regressors = self._scaled(self._regressors(table))
-        series, time = self._place(table)
-        self._check_reach(series, time)
-        return assembly.query_of(series, self.history_.n_series, time, regressors)
+    def _query(self, X: Any, y: Any = None) -> Query:
+        """The rows of X. y may supply their times."""
+        return _accepted(self._given_rows(X, y))
 
-    def _future(self, horizon: int, X: Any) -> Panel:
-        """The query for the next `horizon` times of every series."""
+    def _future(self, horizon: int, X: Any, series: Any) -> Query:
+        """The next `horizon` times of `series`, or else of those in X, or else of all."""
         check_is_fitted(self)
-        if not isinstance(horizon, Real) or horizon < 1 or horizon % 1:
-            raise ValueError(
-                f"horizon must be a positive number of steps, not {horizon!r}. "
-                "For given times, use predict."
-            )
-        series, time = assembly.next_steps(self.history_, int(horizon))
-        if not self.calendar_.regular:
-            query = None if X is None else self._query(X)[0]
-            if query is None or (query.lengths != horizon).any():
-                raise ValueError(
-                    "The training times are irregular, so there are no next steps. Pass "
-                    f"{horizon} times for each series as X, or any times to predict."
-                )
-            return query
         if X is None:
-            regressors = self._regressors(Table(None, None, len(time)))
-        else:
-            regressors = self._rows_at(self._query(X)[0], series, time)
-        no_targets = np.empty((len(time), 0))
-        return assembly.panel_of(series, self.history_.n_series, time, no_targets, regressors)
+            query = queries.next_steps(self.history_, horizon, self._positions(series))
+            self._require_regressors()
+            return query
+        given = self._given_rows(X)
+        chosen = np.flatnonzero(given.panel.lengths) if series is None else self._positions(series)
+        return _accepted(queries.next_steps_in(given, horizon, chosen))
 
-    def _index_of(self, panel: Panel) -> pd.Index:
-        return self.timeline_.index(panel.series, panel.time)
-
-    def _like_y(self, index: pd.Index, values: Floats) -> Any:
-        return self.targets_.like_y(index, values)
+    def _positions(self, series: Any) -> Ints:
+        """Of the given series in the model's order, or of all."""
+        if series is None:
+            return np.arange(self.history_.panel.n_series)
+        positions = np.unique(self.history_.timeline.positions(series))
+        if not len(positions):
+            raise ValueError("series is empty. Name at least one, or pass None for all.")
+        return positions
 
     def _as_target(self, y: Any, method: str) -> Any:
         if y is None:
@@ -130,118 +90,61 @@ class PanelReader(Estimator):
                 f"{type(self).__name__} requires y to be passed, but the target y is None. "
                 f"The series is the second argument: call {method}(y.index, y)."
             )
-        y = as_pandas(y)
-        if isinstance(y, np.ma.MaskedArray):
-            return np.ma.filled(y.astype(np.float64), np.nan)
-        return y if isinstance(y, pd.Series | pd.DataFrame) else np.atleast_1d(np.asarray(y))
+        return as_target(y)
 
-    def _regressors(self, table: Table, reset: bool = False, needed: Any = slice(None)) -> Floats:
-        """The regressors as floats. They may be NaN outside the `needed` rows."""
-        if table.regressors is None:
-            if reset:
-                self.n_features_in_ = 0
-                self.__dict__.pop("feature_names_in_", None)
-            elif self.n_features_in_:
-                names = getattr(self, "feature_names_in_", range(self.n_features_in_))
-                raise ValueError(
-                    f"The model was fitted with the regressors {list(names)}, so X must give "
-                    "their values at the times asked for."
-                )
-            return np.empty((table.n_rows, 0))
-        if not reset and not self.n_features_in_:
+    def _given_rows(self, X: Any, y: Any = None) -> Query:
+        check_is_fitted(self)
+        if X is None and y is None:
+            raise ValueError("X must say which times to predict. For the next ones, use forecast.")
+        table, given = self._read_table(X, y)
+        return queries.given_rows(self.history_, table, given, self._trained_columns())
+
+    def _locate(self, X: Any, y: Any = None) -> Table:
+        """X split as in the fit."""
+        layout, (*keys, time) = self.history_.layout, self.history_.timeline.names
+        columns = [name for name in layout.in_columns if name != layout.time_column]
+        keys = keys if None not in keys else columns
+        return read_table(X, y, time if layout.time_column is None else layout.time_column, keys)
+
+    def _read_table(self, X: Any, y: Any) -> tuple[Table, Bools]:
+        """The table with all the covariates of the fit, and which of those X has."""
+        table, columns = self._locate(X, y), self.history_.columns
+        names, covariates = [column.name for column in columns.all], table.covariates
+        if covariates is None:
+            self._require_regressors()
+            covariates = frame_of(table).reindex(columns=names)
+            return replace(table, covariates=covariates), np.zeros(len(names), bool)
+        if not names:
             raise ValueError("The model was fitted without regressors, so X must hold only times.")
-        values = validate_data(
-            self, table.regressors, reset=reset, dtype=np.float64, ensure_all_finite="allow-nan"
-        )
-        missing = np.isnan(values[needed]).any(axis=0)
-        if missing.any():
-            names = getattr(self, "feature_names_in_", np.arange(len(missing)))
-            raise ValueError(
-                f"X contains NaN in the regressors {names[missing].tolist()}. They must be known "
-                "wherever y is observed or asked for: fill them in, or drop those rows."
-            )
-        return values
+        given = np.ones(len(names), bool)
+        if isinstance(covariates, pd.DataFrame):
+            completed = columns.completed(covariates)
+            if completed is not covariates:
+                covariates, given = completed, pd.Index(names).isin(covariates.columns)
+        validate_data(self, covariates, reset=False, skip_check_array=True)
+        return replace(table, covariates=covariates), given
 
-    def _scaled(self, regressors: Floats) -> Floats:
-        mean, scale = self.regressor_scaling_
-        return np.nan_to_num(np.ascontiguousarray((regressors - mean) / scale), copy=False)
-
-    def _place(self, table: Table) -> tuple[np.ndarray, Floats]:
-        """The series and the time, in steps, of each row."""
-        if table.axis is not None:
-            series = self.timeline_.series_of(table.axis)
-            return series, self._steps(table.axis, series, whole=self._needs_grid)
-        if self.timeline_.ids is not None or not self.calendar_.regular:
+    def _require_regressors(self) -> None:
+        if known := self.history_.columns.with_role(KNOWN):
             raise ValueError(
-                "These rows carry no times, and a panel or an irregular series has no single run "
-                "of next steps. Keep the index on X; in a Pipeline, call "
-                'set_output(transform="pandas").'
-            )
-        return assembly.next_steps(self.history_, table.n_rows)
-
-    def _steps(self, axis: Axis, series: np.ndarray, whole: bool) -> Floats:
-        time = self.timeline_.steps(axis, series)
-        if not whole:
-            return time
-        between = off_grid(time)
-        if between.any():
-            raise ValueError(
-                f"{axis.describe(int(between.argmax()))} lies between the steps of the training "
-                "data, or on a day or at an hour that it never has. Drop such rows, fit on data "
-                f"that has such times, or note that {_USE_LATENT_ODE}"
-            )
-        return np.rint(time, out=time)
-
-    def _completed(self, history: Panel) -> Panel:
-        unobserved = np.logical_and.reduceat(np.isnan(history.y), history.bounds[:-1])
-        if unobserved.any():
-            series, target = np.argwhere(unobserved)[0]
-            ids, names = self.timeline_.ids, self.targets_.names
-            where = "" if ids is None else f" in series '{ids[series]}'"
-            name = "y" if self.targets_.flat else f"Target {names[target] if names else target!r}"
-            raise ValueError(f"{name} has no observation{where}: it is all NaN. Drop it.")
-        if self.calendar_.regular and (self._needs_grid or self.calendar_.clock.dated):
-            assembly.check_spans(history, self.timeline_)
-        return assembly.on_grid(history) if self._needs_grid else history
-
-    def _check_reach(self, series: np.ndarray, time: Floats) -> None:
-        first, last = self.history_.first_time[series], self.history_.last_time[series]
-        if self._needs_grid and (time < first).any():
-            row = int(np.argmax(time < first))
-            raise ValueError(
-                f"{self.timeline_.describe(series[row], time[row])} is before the first training "
-                "row. Split with TimeSeriesSplit; LatentODEForecaster can reach into the past."
-            )
-        # The step of irregular data is its median gap, which bursts make tiny.
-        limit = MAX_HORIZON if self.calendar_.regular else np.maximum(MAX_HORIZON, last - first)
-        distance = np.maximum(time - last, first - time)
-        if (distance > limit).any():
-            raise ValueError(
-                f"X asks for a time {distance.max():,.0f} steps from the data, past the limit of "
-                f"{MAX_HORIZON:,}. Check the times and their unit."
+                f"The model was fitted with the regressors {[column.name for column in known]}, so "
+                "X must give their values at the times asked for."
             )
 
-    def _rows_at(self, given: Panel, series: Ints, time: Floats) -> Floats:
-        """The regressors in `given` at the next steps, all of which it must have."""
-        horizon = len(time) // given.n_series
-        lead = given.time - self.history_.last_time[given.series]
-        wanted = ~off_grid(lead) & (lead > 0.5) & (lead < horizon + 0.5)
-        rows = np.full(len(time), -1)
-        places = given.series * horizon + np.rint(lead).astype(np.int64) - 1
-        rows[places[wanted]] = np.flatnonzero(wanted)
-        if (rows < 0).any():
-            row = int(np.argmax(rows < 0))
+
+def _accepted(query: Query) -> Query:
+    queries.require_regressors(query)
+    for message in query.unseen:
+        warnings.warn(message, UnseenValueWarning, stacklevel=4)
+    return query
+
+
+def _check_plain_array(X: np.ndarray, y: np.ndarray) -> None:
+    """Bare arrays keep scikit-learn's contract, which has no NaN in `fit` unless `predict` has."""
+    if X.dtype.kind in "biufc":
+        X = check_array(X, ensure_all_finite="allow-nan", input_name="X")
+        if np.isnan(X[~pd.isna(y).reshape(len(y), -1).all(axis=1)]).any():
             raise ValueError(
-                f"X has no row for {self.timeline_.describe(series[row], time[row])}, one of the "
-                f"next {horizon} times. Add it, or use predict for the times that X has."
+                "X contains NaN where y is observed. For regressors that are unknown in some "
+                "rows, pass pd.DataFrame(X)."
             )
-        return given.X[rows]
-
-
-def _scaling(regressors: Floats, y: Floats) -> tuple[Floats, Floats]:
-    """Mean and scale over the observed rows. A constant column is scaled to zero."""
-    if not regressors.shape[1] or np.isnan(y).all():
-        return np.zeros(regressors.shape[1]), np.ones(regressors.shape[1])
-    observed = regressors[~np.isnan(y).all(axis=1)]
-    mean, scale = observed.mean(axis=0), observed.std(axis=0)
-    return mean, np.where(scale > 1e-12 * np.abs(mean), scale, np.inf)

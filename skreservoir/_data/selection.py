@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from skreservoir._data.panel import Panel, bounds_of, ranges
+from skreservoir._jit import kernel
 from skreservoir._typing import Bools, Floats, Ints
 
 
 def kept(panel: Panel, keep: Bools) -> Panel:
     bounds = bounds_of(np.bincount(panel.series[keep], minlength=panel.n_series))
-    return Panel(bounds, panel.time[keep], panel.y[keep], panel.X[keep])
+    return panel.take(bounds, keep)
 
 
 def observed(panel: Panel, target: int | None = None) -> Panel:
@@ -22,8 +23,20 @@ def observed(panel: Panel, target: int | None = None) -> Panel:
 
 def rows_up_to(panel: Panel, series: Ints, time: Floats) -> Ints:
     """For each time, the position in `panel` after the last row of its series up to then."""
-    # Complex numbers sort by their real part first.
-    return np.searchsorted(panel.series + 1j * panel.time, series + 1j * time, side="right")
+    arrays = panel.bounds, panel.time, series.astype(np.int64), time
+    return _bisect(*(np.ascontiguousarray(array) for array in arrays))
+
+
+@kernel()
+def _bisect(bounds: Ints, times: Floats, series: Ints, asked: Floats) -> Ints:
+    places = np.empty(len(asked), np.int64)
+    for i in range(len(asked)):
+        low, high = bounds[series[i]], bounds[series[i] + 1]
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if times[middle] <= asked[i] else (low, middle)
+        places[i] = low
+    return places
 
 
 def thinned(panel: Panel, starts: Ints, stops: Ints, most: int) -> Panel:
@@ -32,7 +45,8 @@ def thinned(panel: Panel, starts: Ints, stops: Ints, most: int) -> Panel:
     stride = np.repeat((stops - starts - 1) / np.maximum(counts - 1, 1), counts)
     places = ranges(np.zeros(len(counts), np.int64), counts)
     rows = np.repeat(starts, counts) + np.rint(places * stride).astype(np.int64)
-    return Panel(bounds_of(counts), panel.time[rows], panel.y[rows], panel.X[rows])
+    owners = np.searchsorted(panel.bounds[:-1], starts, side="right") - 1
+    return panel.take(bounds_of(counts), rows, owners)
 
 
 def spread_sample(lengths: Ints, most_rows: int) -> Ints:

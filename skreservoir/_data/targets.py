@@ -10,7 +10,26 @@ import pandas as pd
 from sklearn.utils import check_array
 
 from skreservoir._saving.records import record
+from skreservoir._time.axis import as_pandas, refuse_sequences
 from skreservoir._typing import Floats
+
+
+def as_target(y: Any) -> Any:
+    """pandas data as it is, and anything else as an array."""
+    y = as_pandas(y)
+    if isinstance(y, np.ma.MaskedArray):
+        return np.ma.filled(y.astype(np.float64), np.nan)
+    refuse_sequences(y, "y")
+    return y if isinstance(y, pd.Series | pd.DataFrame) else np.atleast_1d(np.asarray(y))
+
+
+def in_order_of(names: tuple[Hashable, ...] | None, y: Any) -> Any:
+    """y with its columns matched by name to those of the fit, if both have names."""
+    if names is None or not isinstance(y, pd.DataFrame) or tuple(y) == names:
+        return y
+    if set(y) != set(names) or not y.shape[1] == len(names) == len(set(names)):
+        raise ValueError(f"y has the columns {list(y)}, but the model has {list(names)}.")
+    return y[list(names)]
 
 
 @record("targets")
@@ -31,8 +50,7 @@ class Targets:
 
     def read(self, y: Any) -> Floats:
         """A copy of y with shape (n_rows, n_targets), NaN where it is unobserved."""
-        if isinstance(y, pd.DataFrame) and not self.flat and self.names not in (None, tuple(y)):
-            raise ValueError(f"y has the columns {list(y)}, but the model has {self.names}.")
+        y = y if self.flat else in_order_of(self.names, y)
         dtypes = y.dtypes if isinstance(y, pd.DataFrame) else [y.dtype]
         if any(dtype.kind in "Mm" for dtype in dtypes):
             raise ValueError("y holds dates or durations. Times go in X or in the index.")

@@ -78,24 +78,6 @@ def washout_rows(
     return np.full(len(lengths), washout, dtype=np.int64)
 
 
-def standardisation(inputs: np.ndarray) -> tuple[Floats, Floats]:
-    """Each column's mean and standard deviation.
-
-    A constant column gets an infinite scale: nothing is learned about it, so it must not move
-    the states when it changes later.
-    """
-    origin = inputs[0].astype(np.float64)
-    total, squares = np.zeros((2, inputs.shape[1]))
-    step = 1 + 2**18 // max(inputs.shape[1], 1)
-    for start in range(0, len(inputs), step):
-        offsets = np.subtract(inputs[start : start + step], origin, order="F")
-        total += np.einsum("ij->j", offsets)
-        squares += np.einsum("ij,ij->j", offsets, offsets)
-    shift = total / len(inputs)
-    deviation = np.sqrt(np.maximum(squares / len(inputs) - shift**2, 0))
-    return origin + shift, np.where(deviation > 1e-14 * np.abs(origin), deviation, np.inf)
-
-
 def warn_unless_start_is_forgotten(reservoir: Reservoir, inputs: Floats) -> None:
     if not forgets_start(reservoir, inputs):
         warnings.warn(

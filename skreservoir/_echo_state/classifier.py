@@ -22,9 +22,9 @@ from skreservoir._data.panel import bounds_of, ranges
 from skreservoir._echo_state.base import (
     constraints,
     reservoir_of,
-    standardisation,
     warn_unless_start_is_forgotten,
 )
+from skreservoir._features.scaling import standardisation
 from skreservoir._limits import MAX_UNITS
 from skreservoir._reservoir import Accumulator, Readout, Reservoir
 from skreservoir._time.axis import MISALIGNED

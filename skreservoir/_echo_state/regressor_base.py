@@ -6,11 +6,13 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import check_array, check_consistent_length, check_scalar
 
 from skreservoir._compat import check_sample_weight
+from skreservoir._data.targets import in_order_of
 from skreservoir._echo_state.base import seed_from, washout_rows
 from skreservoir._echo_state.sequences import FLOAT_TYPES, Batch, SequenceEstimator, with_rows
 from skreservoir._limits import MAX_HORIZON
@@ -135,6 +137,11 @@ class BaseEchoStateRegressor(MultiOutputMixin, RegressorMixin, SequenceEstimator
         if y is None:
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
         batch = self._read(X, y, reset=reset)
+        if reset:
+            self.target_names_ = (
+                tuple(y) if isinstance(y, pd.DataFrame) and y.shape[1] > 1 else None
+            )
+        y = in_order_of(self.target_names_, y)
         ready = type(y) is np.ndarray and y.dtype in FLOAT_TYPES and 0 < y.ndim <= 2 and y.size
         if not ready or np.isinf(y).any():
             options = {"ensure_2d": False, "ensure_all_finite": "allow-nan", "input_name": "y"}

@@ -11,11 +11,11 @@ from skreservoir._base import Estimator, atomic
 from skreservoir._compat import StrOptions
 from skreservoir._echo_state.base import (
     reservoir_of,
-    standardisation,
     warn_unless_start_is_forgotten,
 )
+from skreservoir._features.scaling import standardisation
 from skreservoir._reservoir import Reservoir
-from skreservoir._time.axis import holds_dates
+from skreservoir._time.axis import holds_dates, refuse_shuffled_labels
 from skreservoir._time.rows import Rows, RowTimes, follow_times, read_rows, start_times
 from skreservoir._typing import Floats, Ints
 
@@ -114,9 +114,11 @@ class SequenceEstimator(Estimator):
                 "y has a (sequence, time) index but X has none, so the sequences would run into "
                 "each other. Give X that index; in a Pipeline, call set_output(transform='pandas')."
             )
-        if rows.axis is None and isinstance(y, pd.Series | pd.DataFrame) and holds_dates(y.index):
+        if rows.axis is None and isinstance(y, pd.Series | pd.DataFrame):
             # Behind a transformer that drops the index, only y can show that rows are out of order.
-            read_rows(pd.DataFrame(y))
+            refuse_shuffled_labels(y.index)
+            if holds_dates(y.index):
+                read_rows(pd.DataFrame(y))
         bounds = np.array([0, len(inputs)]) if rows.bounds is None else rows.bounds
         return Batch(inputs, bounds, rows)
 

@@ -190,6 +190,8 @@ def _recent_values(history: Panel) -> tuple[Floats, np.ndarray]:
         one = history.shard(series, series + 1)
         for target in one.y.T:
             seen = np.flatnonzero(~np.isnan(target))
+            if not len(seen):
+                continue
             # A gap longer than the data would blur every peak, so use the fullest stretch.
             seen = max(
                 np.split(seen, np.flatnonzero(np.diff(one.time[seen]) > len(seen)) + 1), key=len

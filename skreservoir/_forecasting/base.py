@@ -11,20 +11,28 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
-from sklearn.utils import Tags, check_random_state, check_scalar
+from sklearn.utils import Tags, check_scalar
+from sklearn.utils.validation import check_is_fitted
 
-from skreservoir._base import atomic
+from skreservoir._base import atomic, generator
 from skreservoir._compat import Interval, StrOptions, check_sample_weight
-from skreservoir._data.assembly import check_size
+from skreservoir._data import queries
+from skreservoir._data.columns import KNOWN, Column
+from skreservoir._data.history import Changes, History
 from skreservoir._data.panel import Panel
 from skreservoir._data.reader import PanelReader
+from skreservoir._features.bounds import find_bounds, given_bounds
 from skreservoir._features.spectrum import choose_seasons
-from skreservoir._forecasting.model import Model
-from skreservoir._time.calendar import Calendar
+from skreservoir._forecasting.cold_start import changes_to_observed, observed_only
+from skreservoir._forecasting.model import Context, Model
+from skreservoir._forecasting.results import Results
 from skreservoir._typing import Floats
 from skreservoir.exceptions import RetrainedWarning
 
 DEFAULT_QUANTILES = (0.1, 0.5, 0.9)
+
+# Corrections to a smaller share of the rows move the weights too little to be worth a new fit.
+_MOST_REVISED = 0.005
 
 
 class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
@@ -38,19 +46,22 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
             None,
         ],
         "time_column": [str, Integral, None],
+        "series_columns": [str, Integral, "array-like", None],
+        "past_features": [str, Integral, "array-like", None],
+        "bounds": [StrOptions({"auto"}), tuple, list, None],
         "random_state": ["random_state"],
     }
 
-    _derived = ("model_",)
-    _model_revision = 2
+    _derived = ("model_", "bounds_", "trained_columns_", "trained_until_")
 
     model_: Model
     season_length: Any
+    bounds: Any
     random_state: Any
 
     @abstractmethod
-    def _fit_model(self, history: Panel, calendar: Calendar, seasons: tuple[float, ...]) -> Model:
-        """Learn from `history`. `seasons` are cycle lengths in steps, shortest first."""
+    def _fit_model(self, history: Panel, context: Context) -> Model:
+        """Learn from `history`, and set the attributes that report on the fit."""
 
     @atomic
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -59,25 +70,30 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
         Parameters
         ----------
         X : pandas Index, dataframe, array of shape (n_samples, n_regressors) or None
-            The times of the rows, regressors that are known ahead, or both.
+            The times and series of the rows, covariates, or both. Text and ``category`` columns
+            are categories, and NaN is unknown.
         y : Series, DataFrame or array of shape (n_samples,) or (n_samples, n_targets)
-            The series, with NaN where it is unobserved. A (series, time) index makes a panel.
+            The series, with NaN where it is unobserved. An index with keys makes a panel.
 
         Returns
         -------
         self
         """
         self._validate_params()
-        self._keep(self._read_history(X, y))
-        self._learn()
+        if not isinstance(self.bounds, str):
+            given_bounds(self.bounds)
+        self.history_ = self._read_history(X, y)
+        self._learn(is_repeat=False)
         return self
 
     @atomic
     def update(self, X: Any, y: Any = None) -> Self:
-        """Take in later observations, or new series of a panel, without training again.
+        """Take in later rows, corrections and new series, without training again.
 
-        There are two exceptions. A model that was fitted on constant data is trained again once y
-        varies, and a closed loop that ``strategy="auto"`` chose gives way once y turns out noisy.
+        A row for a known series and time replaces it, so a rerun changes nothing. The model is
+        trained again only if the new rows outgrow it: over 0.5% of its rows are revised where it
+        was trained on them, y or a column varies for the first time, a closed day becomes a working
+        day, or a closed loop that "auto" chose meets noise.
 
         Parameters
         ----------
@@ -90,14 +106,49 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
         -------
         self
         """
-        history, n_seen = self._read_update(X, y)
-        was_constant = _is_constant(self.history_)
-        self._keep(history)
-        if self._is_outgrown() or (was_constant and not _is_constant(history)):
-            self._learn()
-        else:
-            self.model_ = self.model_.updated(history, n_seen)
+        if result := self._read_update(X, y):
+            self._move_to(*result)
         return self
+
+    @atomic
+    def drop_series(self, ids: Any) -> Self:
+        """Forget some series of a panel, and their rows. What they taught the model stays.
+
+        Parameters
+        ----------
+        ids : label, list, pandas Index or DataFrame
+            One series or several. With several keys, a series is a tuple or a row of keys.
+
+        Returns
+        -------
+        self
+        """
+        check_is_fitted(self)
+        everyone = np.arange(self.history_.panel.n_series)
+        kept = np.setdiff1d(everyone, self.history_.timeline.positions(ids))
+        if not len(kept):
+            raise ValueError("That would drop every series. Call fit to start again.")
+        self._move_to(*self.history_.only(kept))
+        return self
+
+    def future_frame(self, horizon: int, *, series: Any = None) -> pd.DataFrame:
+        """The X of the next `horizon` times, to fill in and pass to `forecast`.
+
+        Parameters
+        ----------
+        horizon : int
+            The number of steps.
+        series : label, list, pandas Index or DataFrame, optional
+            Only these series.
+
+        Returns
+        -------
+        DataFrame
+            With the index and columns that `fit` saw. Keys, times and static columns are filled
+            in, and the other columns are missing values.
+        """
+        check_is_fitted(self)
+        return queries.as_frame(queries.next_steps(self.history_, horizon, self._positions(series)))
 
     def predict(self, X: Any) -> Floats:
         """Forecast y at the times of X. Times inside the training span give fitted values.
@@ -112,10 +163,10 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
         -------
         ndarray of shape (n_samples,) or (n_samples, n_targets)
         """
-        query, rows = self._query(X)
-        return self.targets_.squeeze(self._points(query)[rows])
+        query = self._query(X)
+        return self.history_.targets.squeeze(self._points(query.panel)[query.rows])
 
-    def forecast(self, horizon: int, X: Any = None) -> Any:
+    def forecast(self, horizon: int, X: Any = None, *, series: Any = None) -> Any:
         """Forecast the next `horizon` times of every series.
 
         Parameters
@@ -124,14 +175,16 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
             The number of steps.
         X : dataframe or array, optional
             The regressors at those times, if the model has any.
+        series : label, list, pandas Index or DataFrame, optional
+            Only these series. By default, those in X, or without X all of them.
 
         Returns
         -------
         Series, DataFrame or ndarray
             Like the y of `fit`.
         """
-        query = self._future(horizon, X)
-        return self._like_y(self._index_of(query), self._points(query))
+        query = self._future(horizon, X, series)
+        return self.history_.targets.like_y(query.index(), self._points(query.panel))
 
     def predict_quantiles(self, X: Any, quantiles: Sequence[float] = DEFAULT_QUANTILES) -> Floats:
         """Quantiles of y at the times of X.
@@ -147,11 +200,17 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
         -------
         ndarray of shape (n_samples, n_quantiles) or (n_samples, n_targets, n_quantiles)
         """
-        query, rows = self._query(X)
-        return self.targets_.squeeze(self._quantiles(query, _levels(quantiles))[rows])
+        query = self._query(X)
+        values = self._results(query.panel).quantiles(quantile_levels(quantiles))
+        return self.history_.targets.squeeze(values[query.rows])
 
     def forecast_quantiles(
-        self, horizon: int, X: Any = None, quantiles: Sequence[float] = DEFAULT_QUANTILES
+        self,
+        horizon: int,
+        X: Any = None,
+        quantiles: Sequence[float] = DEFAULT_QUANTILES,
+        *,
+        series: Any = None,
     ) -> pd.DataFrame:
         """Quantiles of the next `horizon` times of every series.
 
@@ -163,20 +222,28 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
             The regressors at those times, if the model has any.
         quantiles : sequence of float, default=(0.1, 0.5, 0.9)
             Levels strictly between 0 and 1.
+        series : label, list, pandas Index or DataFrame, optional
+            Only these series. By default, those in X, or without X all of them.
 
         Returns
         -------
         DataFrame
             A column per quantile, or per (target, quantile) for joint targets.
         """
-        query, levels = self._future(horizon, X), _levels(quantiles)
-        values = self._quantiles(query, levels)
-        return self.targets_.frame(self._index_of(query), values, levels.tolist(), "quantile")
+        query, levels = self._future(horizon, X, series), quantile_levels(quantiles)
+        values = self._results(query.panel).quantiles(levels)
+        return self.history_.targets.frame(query.index(), values, levels.tolist(), "quantile")
 
     def sample(
-        self, horizon: int, X: Any = None, n_paths: int = 1000, random_state: Any = None
+        self,
+        horizon: int,
+        X: Any = None,
+        n_paths: int = 1000,
+        random_state: Any = None,
+        *,
+        series: Any = None,
     ) -> pd.DataFrame:
-        """Draw future paths, whose errors are correlated from step to step.
+        """Draw future paths, whose errors are correlated across steps, targets and series.
 
         Parameters
         ----------
@@ -188,19 +255,19 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
             The number of paths.
         random_state : int or RandomState, optional
             Seeds the draws. By default the estimator's own `random_state` does.
+        series : label, list, pandas Index or DataFrame, optional
+            Only these series. By default, those in X, or without X all of them.
 
         Returns
         -------
         DataFrame
             A column per path, or per (target, path) for joint targets.
         """
-        query = self._future(horizon, X)
+        query = self._future(horizon, X, series)
         check_scalar(n_paths, "n_paths", Integral, min_val=1)
-        check_size(n_paths * len(query.time) * self.targets_.n_targets, "This sample")
         rng = generator(self.random_state if random_state is None else random_state)
-        paths = self._floored(query, self.model_.sample(self.history_, query, n_paths, rng))
-        values = np.moveaxis(paths, 0, -1)
-        return self.targets_.frame(self._index_of(query), values, range(n_paths), "path")
+        paths = self._results(query.panel).paths(n_paths, rng)
+        return self.history_.targets.frame(query.index(), paths, range(n_paths), "path")
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """R² of the forecast over the observed values of y, averaged over targets.
@@ -219,8 +286,8 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
         float
         """
         y = self._as_target(y, "score")
-        query, rows = self._query(X, y)
-        actual, forecast = self.targets_.read(y), self._points(query)[rows]
+        query = self._query(X, y)
+        actual, forecast = self.history_.targets.read(y), self._points(query.panel)[query.rows]
         weights = check_sample_weight(sample_weight, actual)
         scores = [
             r2_score(actual[seen, i], forecast[seen, i], sample_weight=weights[seen])
@@ -237,12 +304,36 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
         tags.input_tags.sparse = True
         return tags
 
-    def _learn(self) -> None:
-        self.season_lengths_ = choose_seasons(self.season_length, self.history_, self.calendar_)
-        self.model_ = self._fit_model(self.history_, self.calendar_, self.season_lengths_)
+    def _learn(self, is_repeat: bool) -> None:
+        history, (panel,) = self.history_, observed_only(self.history_)
+        self.season_lengths_ = choose_seasons(self.season_length, panel, history.calendar)
+        given = not isinstance(self.season_length, str)
+        context = Context(history.calendar, history.columns, self.season_lengths_, given, is_repeat)
+        self.model_ = self._fit_model(panel, context)
+        self.trained_columns_ = history.columns.with_role(KNOWN)
+        self.trained_until_ = history.panel.last_time
+        self.bounds_ = find_bounds(self.bounds, history.modelled)
+
+    def _move_to(self, history: History, changes: Changes) -> None:
+        before, self.history_ = self.history_, history
+        self.trained_until_ = np.append(self.trained_until_, -np.inf)[changes.previous]
+        (panel,) = observed_only(history)
+        changed = changes.rows
+        n_revised = np.sum(changed.time <= changed.by_row(self.trained_until_))
+        if len(changed.time) and (
+            n_revised > _MOST_REVISED * len(before.panel.time)
+            or history.calendar is not before.calendar
+            or panel.X.shape[1] != before.panel.X.shape[1]
+            or (_is_constant(before.panel) and not _is_constant(history.panel))
+            or self._is_outgrown(panel)
+        ):
+            self._learn(is_repeat=True)
+        else:
+            self.model_ = self.model_.updated(panel, changes_to_observed(before, history, changes))
+            self.bounds_ = find_bounds(self.bounds, history.modelled)
 
     def _derive_again(self) -> None:
-        self._learn()
+        self._learn(is_repeat=True)
         warnings.warn(
             f"This {type(self).__name__} was saved with another revision of its model, and has "
             "been trained again from its stored rows. Save it anew to skip this step.",
@@ -250,41 +341,26 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
             stacklevel=3,
         )
 
-    def _is_outgrown(self) -> bool:
+    def _is_outgrown(self, history: Panel) -> bool:
         """Whether the history now needs another kind of model than the fitted one."""
         return False
 
-    def _keep(self, history: Panel) -> None:
-        self.history_ = history
-        self.floor_ = np.where(np.fmin.reduceat(history.y, history.bounds[:-1]) >= 0, 0, -np.inf)
+    def _trained_columns(self) -> list[Column]:
+        return self.trained_columns_
 
-    def _floored(self, query: Panel, values: Floats) -> Floats:
-        """A series that was never negative gets no negative result."""
-        return np.maximum(values, self.floor_[query.series])
+    def _results(self, query: Panel) -> Results:
+        return Results(self.model_, self.history_, self.bounds_, query)
 
     def _points(self, query: Panel) -> Floats:
-        return self._floored(query, self.model_.predict(self.history_, query))
-
-    def _quantiles(self, query: Panel, levels: Floats) -> Floats:
-        check_size(len(levels) * len(query.time) * self.targets_.n_targets, "This forecast")
-        rising, rank = np.unique(levels, return_inverse=True)
-        values = self._floored(query, self.model_.quantiles(self.history_, query, rising))
-        return np.moveaxis(values[rank], 0, -1)
-
-
-def generator(random_state: Any) -> np.random.Generator:
-    """A NumPy generator from what scikit-learn accepts as `random_state`."""
-    if random_state is None or isinstance(random_state, Integral):
-        return np.random.default_rng(random_state)  # type: ignore[arg-type]
-    return np.random.default_rng(check_random_state(random_state).randint(2**31))
+        return self._results(query).points()
 
 
 def _is_constant(history: Panel) -> bool:
     lowest, highest = (f.reduceat(history.y, history.bounds[:-1]) for f in (np.fmin, np.fmax))
-    return bool((lowest == highest).all())
+    return not (lowest < highest).any()
 
 
-def _levels(quantiles: ArrayLike) -> Floats:
+def quantile_levels(quantiles: ArrayLike) -> Floats:
     levels = np.atleast_1d(np.asarray(quantiles, dtype=np.float64))
     if levels.ndim != 1 or not len(levels) or not ((levels > 0) & (levels < 1)).all():
         raise ValueError(f"quantiles must lie strictly between 0 and 1, but are {quantiles!r}.")

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
+from skreservoir._base import generator
 from skreservoir._data.panel import Panel
+from skreservoir._features.covariates import Encoding
 from skreservoir._features.periodogram import Periods, find_cycles
-from skreservoir._forecasting.base import generator
 from skreservoir._forecasting.calibration import Calibration
+from skreservoir._forecasting.model import Context
+from skreservoir._latent_ode.forcing import with_lags
 from skreservoir._latent_ode.learning import fit_linear_parts
 from skreservoir._latent_ode.model import LatentModel, known_rows
 from skreservoir._latent_ode.network import TrainedNetwork, Training
@@ -19,12 +22,8 @@ from skreservoir._latent_ode.structured import Structured
 from skreservoir._latent_ode.textbook import Textbook
 from skreservoir._latent_ode.validation import HELD_OUT_SHARE, Validation
 from skreservoir._limits import MAX_SOLVER_STEPS
-from skreservoir._time.calendar import Calendar
 from skreservoir._torch.architecture import Architecture
 from skreservoir._torch.settings import FIXED_METHODS, Schedule, Solver
-
-if TYPE_CHECKING:
-    from skreservoir._latent_ode.forecaster import LatentODEForecaster as Settings
 
 _FREE = ("mlp", "sine")
 _SHORTEST_HORIZON = 24
@@ -33,6 +32,32 @@ _STEPS_PER_OSCILLATION = 20
 _MOST_STEPS_PER_WINDOW = MAX_SOLVER_STEPS // 100
 _SPINS = (1.0, 0.0, 2.0, 1.0)
 """The frequency of each pair of latent coordinates, in multiples of the stochastic cycle's."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The parameters of `LatentODEForecaster` that shape a fit."""
+
+    dynamics: str
+    scaling: str
+    window: float | None
+    step_size: float | None
+    latent_dim: int
+    hidden_units: int
+    encoder: str
+    encoder_units: int
+    n_members: int
+    method: str
+    rtol: float
+    atol: float
+    adjoint: bool
+    max_iter: int
+    batch_size: int
+    learning_rate: float
+    early_stopping: bool
+    device: str
+    verbose: int
+    random_state: Any
 
 
 @dataclass(frozen=True)
@@ -48,13 +73,15 @@ class Fit:
 def fit_latent_ode(
     settings: Settings,
     history: Panel,
-    calendar: Calendar,
-    seasons: tuple[float, ...],
+    context: Context,
     earlier: TrainedNetwork | None,
 ) -> Fit:
     """`earlier` is a network to go on from."""
-    known = known_rows(history, seasons)
-    cycles = find_cycles(known, calendar, seasons, search=isinstance(settings.season_length, str))
+    calendar, seasons = context.calendar, context.seasons
+    encoding = Encoding.fit(history, context.columns)
+    known = known_rows(history, encoding, seasons)
+    n_regressors, known = known.X.shape[1], with_lags(known, known, seasons)
+    cycles = find_cycles(known, calendar, seasons, search=not context.seasons_given)
     is_free, shared = settings.dynamics in _FREE, settings.scaling == "shared"
     window = settings.window or (earlier.window if earlier else _window(known, cycles, is_free))
     training = _training(settings, earlier)
@@ -70,7 +97,7 @@ def fit_latent_ode(
         dynamics = Textbook.fit(known, blank, training, settings.early_stopping, shared)
         validation = validated(dynamics)
     else:
-        dynamics = Structured(fit_linear_parts(known, calendar, cycles, history.X.shape[1], shared))
+        dynamics = Structured(fit_linear_parts(known, calendar, cycles, n_regressors, shared))
         validation = validated(dynamics)
         # An oscillation that the linear part cannot follow is left to the network alone.
         is_lost = bool(cycles.stochastic and validation and validation.loses_track())
@@ -85,7 +112,9 @@ def fit_latent_ode(
                 dynamics = Structured(dynamics.parts, network, weight)
 
     unchecked = (Calibration.fit(np.empty(0), np.empty(0)),) * known.y.shape[1]
-    model = LatentModel(seasons, dynamics, validation.calibrations() if validation else unchecked)
+    model = LatentModel(
+        encoding, seasons, dynamics, validation.calibrations() if validation else unchecked
+    )
     return Fit(model, cycles, blank, training)
 
 

@@ -18,8 +18,6 @@ _ROWS_PER_FEATURE = 5
 _YEAR_HARMONICS = 32
 _MONTH_HARMONICS = 8
 _SHAPE_HARMONICS = 4
-_DOUBT = 4.0
-"""Further degrees of freedom, which switch off a group of effects that chance would explain."""
 
 
 def with_lags(known: Panel, rows: Panel, seasons: tuple[float, ...]) -> Panel:
@@ -140,19 +138,3 @@ def _waves(turns: Floats, first: int, last: int) -> Floats:
 def _octaves(turns: Floats, n_harmonics: int) -> list[Floats]:
     tops = [2**octave for octave in range(1, n_harmonics.bit_length())]
     return [_waves(turns, 1 if top == 2 else top // 2 + 1, top) for top in tops]
-
-
-def shrunken_effects(errors: Floats, groups: Ints, n_rounds: int = 10) -> Floats:
-    """Regress the first whitened column on the rest, with a ridge for each group by evidence."""
-    products = errors.T @ errors
-    gram, moments = products[1:, 1:], products[1:, 0]
-    variance = np.full(groups.max() + 1, 0.01) / np.bincount(groups)
-    for _ in range(n_rounds):
-        sd = np.sqrt(variance[groups])
-        covariance = np.linalg.inv(np.eye(len(sd)) + sd[:, None] * gram * sd)
-        scores = covariance @ (sd * moments)
-        seen = np.bincount(groups, scores**2)
-        expected = np.bincount(groups, 1 - covariance.diagonal())
-        freedom = expected + _DOUBT * expected / (expected + 0.1) + 1e-9
-        variance = np.clip(variance * seen / freedom, 1e-12, 10.0)
-    return sd * scores

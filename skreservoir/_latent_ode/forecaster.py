@@ -1,5 +1,6 @@
 """The latent ODE forecaster."""
 
+from dataclasses import fields, replace
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -12,10 +13,11 @@ from skreservoir._compat import Interval, StrOptions
 from skreservoir._data.panel import Panel
 from skreservoir._data.selection import kept
 from skreservoir._forecasting.base import BaseForecaster
-from skreservoir._latent_ode.fitting import fit_latent_ode
+from skreservoir._forecasting.cold_start import observed_only
+from skreservoir._forecasting.model import Context
+from skreservoir._latent_ode.fitting import Settings, fit_latent_ode
 from skreservoir._latent_ode.model import LatentModel
 from skreservoir._ode_parameters import CONSTRAINTS, POSITIVE
-from skreservoir._time.calendar import Calendar
 from skreservoir._typing import Floats
 
 _COUNT = Interval(Integral, 1, None, closed="left")
@@ -28,7 +30,7 @@ class LatentODEForecaster(BaseForecaster):
     By default the latent state has two parts. The linear one holds a level, a trend, damped
     transients, cycles and the effects of regressors, and its posterior is exact for any times
     and gaps. The nonlinear one follows ``dh/dt = A h + g(h)`` with a bounded network ``g``. It is
-    trained on the evidence lower bound of short windows, and counts for as much as it helps on
+    trained on the evidence lower bound of short windows, and weighted by its gain on
     later windows that are held out.
 
     Parameters
@@ -82,6 +84,13 @@ class LatentODEForecaster(BaseForecaster):
         Cycle lengths in steps. A step of irregular data is its median gap.
     time_column : str or int, default=None
         The column of X that holds the times.
+    series_columns : str or list of str, optional
+        The columns of X that identify a series, if the index does not.
+    past_features : str or list of str, optional
+        The columns of X that are known only up to the forecast origin.
+    bounds : "auto" or (low, high), default="auto"
+        Limits on every result, with None for an open end. "auto" is a floor at 0 for a series
+        that was never negative, and a ceiling for one that keeps sitting at its highest value.
     random_state : int, RandomState or None, default=0
         Seeds the first weights and the minibatches.
 
@@ -115,7 +124,8 @@ class LatentODEForecaster(BaseForecaster):
     array([-1.,  1.])
     """
 
-    _needs_grid = False
+    _continuous = True
+    _model_revision = 2
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **BaseForecaster._parameter_constraints,
         **CONSTRAINTS,
@@ -159,6 +169,9 @@ class LatentODEForecaster(BaseForecaster):
         verbose: int = 0,
         season_length: Any = "auto",
         time_column: Any = None,
+        series_columns: Any = None,
+        past_features: Any = None,
+        bounds: Any = "auto",
         random_state: Any = 0,
     ) -> None:
         self.latent_dim = latent_dim
@@ -183,6 +196,9 @@ class LatentODEForecaster(BaseForecaster):
         self.verbose = verbose
         self.season_length = season_length
         self.time_column = time_column
+        self.series_columns = series_columns
+        self.past_features = past_features
+        self.bounds = bounds
         self.random_state = random_state
 
     def impute(self) -> Any:
@@ -194,13 +210,14 @@ class LatentODEForecaster(BaseForecaster):
             Like the y of `fit`, in time order. Regressors that were NaN count as their mean.
         """
         check_is_fitted(self)
-        history, values = self.history_, self.history_.y.copy()
+        panel, values = self.history_.panel, self.history_.panel.y.copy()
         has_gap = np.isnan(values.sum(axis=1))
         if has_gap.any():
-            gaps = kept(history, has_gap)
-            fitted = self._points(Panel(gaps.bounds, gaps.time, gaps.y[:, :0], gaps.X))
-            values[has_gap] = np.where(np.isnan(gaps.y), fitted, gaps.y)
-        return self._like_y(self._index_of(history), values)
+            gaps = kept(replace(self.history_.modelled, y=values[:, :0]), has_gap)
+            values[has_gap] = np.where(
+                np.isnan(panel.y[has_gap]), self._points(gaps), panel.y[has_gap]
+            )
+        return self.history_.targets.like_y(self.history_.index(), values)
 
     def latent_path(self, X: Any) -> Floats:
         """The mean latent state at the times of X, given all observations.
@@ -216,8 +233,10 @@ class LatentODEForecaster(BaseForecaster):
             The columns are `latent_names_`, with the pair that moves most first. The nonlinear
             coordinates are those of the first member.
         """
-        query, rows = self._query(X)
-        return self.model_.path(self.history_, query)[rows]
+        query = self._query(X)
+        if not self.history_.is_started[query.panel.series].all():
+            raise ValueError("A series with no observation has no latent path. Leave it out of X.")
+        return self.model_.path(*observed_only(self.history_, query.panel))[query.rows]
 
     def vector_field(self, Z: ArrayLike) -> Floats:
         """The rate of change of latent states, for each step of the data.
@@ -240,12 +259,13 @@ class LatentODEForecaster(BaseForecaster):
             )
         return self.model_.velocity(states)
 
-    def _fit_model(
-        self, history: Panel, calendar: Calendar, seasons: tuple[float, ...]
-    ) -> LatentModel:
-        is_warm = self.warm_start and hasattr(self, "model_")
+    def _fit_model(self, history: Panel, context: Context) -> LatentModel:
+        is_warm = self.warm_start and hasattr(self, "model_") and not context.is_repeat
         earlier = self.model_.dynamics.network if is_warm else None
-        fit = fit_latent_ode(self, history, calendar, seasons, earlier)
+        settings = Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
+        # A saved model must open on a machine without the GPU that trained it.
+        settings = replace(settings, device="cpu") if context.is_repeat else settings
+        fit = fit_latent_ode(settings, history, context, earlier)
         self.periods_ = tuple(sorted(fit.cycles.seasons + fit.cycles.found))
         self.latent_names_ = fit.model.names()
         self.window_ = fit.blank.window

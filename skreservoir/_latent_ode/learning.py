@@ -5,23 +5,23 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit
 
+from skreservoir._data.history import Changes
 from skreservoir._data.panel import Panel
 from skreservoir._data.selection import observed, spread_sample
 from skreservoir._features.periodogram import Periods, own_frequencies
+from skreservoir._features.scaling import POWERS, fit_scaling, log_slopes
 from skreservoir._latent_ode.batching import batches, recent
-from skreservoir._latent_ode.forcing import Forcing, shrunken_effects
+from skreservoir._latent_ode.forcing import Forcing
 from skreservoir._latent_ode.jumps import missed_jumps
 from skreservoir._latent_ode.linear import LinearPart
 from skreservoir._latent_ode.profiles import (
-    POWERS,
     Profiles,
     common_profile,
-    log_slopes,
     new_profiles,
-    rescaled,
     scaled,
     with_scale,
 )
+from skreservoir._reservoir.evidence import evidence_ridge
 from skreservoir._state_space.inference import Design, Filter
 from skreservoir._state_space.structural import System, build_system
 from skreservoir._time.calendar import Calendar
@@ -70,22 +70,33 @@ def fit_linear_part(
     rows = recent(known)
     common = common_profile(rows) if shared_scale else None
     profiles = new_profiles(rows, len(system.initial), system.size)
-    part = LinearPart(calendar, system, forcing, np.empty(0), system.initial, common, profiles)
+    part = LinearPart(
+        calendar, system, forcing, np.empty(0), system.initial, common, profiles, profiles
+    )
     sample = spread_sample(rows.lengths, _POOLED_ROWS)
     part = _learned(part, rows.select(sample), pooled=True)
     profiles[sample] = part.profiles
     others = np.setdiff1d(np.arange(rows.n_series), sample)
     part = _refitted(replace(part, profiles=profiles), rows, others)
-    return _caught_up(part, rows, np.arange(rows.n_series)).advanced(known)
+    part = _caught_up(part, rows, np.arange(rows.n_series)).advanced(known)
+    return replace(part, trained=part.profiles)
 
 
-def updated_linear_part(part: LinearPart, known: Panel, changed: Ints) -> LinearPart:
-    """Advance the `changed` series. One that is new, or has doubled, gets a new profile."""
-    profiles = np.zeros(known.n_series, part.profiles.dtype)
-    profiles[: len(part.profiles)] = part.profiles
-    rows = recent(known)
+def updated_linear_part(part: LinearPart, known: Panel, changes: Changes) -> LinearPart:
+    """Advance the series that changed. One that is new, or has doubled, gets a new profile.
+
+    So does one whose training rows were revised. After other revisions a series goes on from
+    the profile of the fit, so that rows which were wrong leave no trace.
+    """
+    profiles, trained = np.zeros((2, known.n_series), part.profiles.dtype)
+    old = changes.previous >= 0
+    profiles[old], trained[old] = (p[changes.previous[old]] for p in (part.profiles, part.trained))
+    trained[changes.since <= trained["last_time"]] = 0
+    profiles[changes.revised] = trained[changes.revised]
+    rows, changed = recent(known), np.flatnonzero(np.isfinite(changes.since) | ~old)
     stale = changed[rows.lengths[changed] >= 2 * profiles["n_rows"][changed]]
-    part = _caught_up(_refitted(replace(part, profiles=profiles), rows, stale), rows, changed)
+    part = replace(part, profiles=profiles, trained=trained)
+    part = _caught_up(_refitted(part, rows, stale), rows, changed)
     part.profiles[changed] = part.only(changed).advanced(known.select(changed)).profiles
     return part
 
@@ -179,7 +190,8 @@ def _effects(
         np.column_stack([design.y, *features])
     )
     groups = np.repeat(np.arange(len(features)), [group.shape[1] for group in features])
-    return shrunken_effects(errors, groups)
+    products = errors.T @ errors
+    return evidence_ridge(products[1:, 1:], products[1:, 0], groups).coef
 
 
 def _step(seen: Floats, expected: Floats, departure: Floats, prior_sd: float) -> Floats:
@@ -197,12 +209,16 @@ def _with_momentum(step: Floats, last: Floats) -> Floats:
 
 def _best_powers(profiles: Profiles, rows: Panel, filtered: Filter) -> Profiles:
     """The Box-Cox power under which each series' one-step errors are most likely."""
-    options = [rescaled(profiles, rows, np.full(rows.n_series, power)) for power in POWERS]
+    options = [with_scale(profiles, fit_scaling(rows, power)[:, 0]) for power in POWERS]
     forced = filtered.design.forced
     errors = filtered.whitened(np.column_stack([scaled(o, rows) - forced for o in options]))
     scores = np.empty((len(options), rows.n_series))
     for i, option in enumerate(options):
         squares = filtered.design.total(errors[:, i] ** 2) + 1e-300
         scores[i] = rows.lengths * (log_slopes(option, rows) - np.log(squares) / 2)
-    scores[0] += np.where(profiles["is_robust"] & (profiles["lowest"] >= 0), _POWER_GAIN, np.inf)
+    scores[0] += np.where(
+        profiles["is_robust"] & (rows.reduce(np.minimum, rows.y[:, 0], 0.0) >= 0),
+        _POWER_GAIN,
+        np.inf,
+    )
     return np.stack(options)[scores.argmax(axis=0), np.arange(rows.n_series)]

@@ -32,7 +32,8 @@ class LinearPart:
         The log variances towards which those of each series are drawn.
     common : ndarray of shape (1,) or None
         The profile whose scale all series share.
-    profiles : ndarray of shape (n_series,)
+    profiles, trained : ndarray of shape (n_series,)
+        As they are now, and as the fit left them.
     """
 
     calendar: Calendar
@@ -42,6 +43,7 @@ class LinearPart:
     typical: Floats
     common: Profiles | None
     profiles: Profiles
+    trained: Profiles
 
     def only(self, series: Ints | slice) -> LinearPart:
         return replace(self, profiles=self.profiles[series])
@@ -137,8 +139,8 @@ class LinearPart:
         states[:, level + 1] = half_step_on - half_step_back
         return states
 
-    def scores(self, known: Panel, query: Panel, n_paths: int, rng: np.random.Generator) -> Floats:
-        """Joint draws of unit variance about the mean at later times: (n_paths, n_rows)."""
+    def scores(self, known: Panel, query: Panel, shocks: Floats) -> Floats:
+        """Joint draws of unit variance about the mean at later times, shaped like `shocks`."""
         found, known = [], recent(known)
         for a, b in batches(known.lengths + query.lengths):
             rows, asked = interleaved(known.shard(a, b), query.shard(a, b))
@@ -149,8 +151,10 @@ class LinearPart:
             # Had the later rows been observed, their one-step errors would be independent.
             design.y = np.zeros(len(rows.time))
             filtered = Filter(design, variances)
-            found.append(filtered.simulated(asked, n_paths, rng) / sd[:, None])
-        return np.vstack(found).T
+            found.append(
+                filtered.simulated(asked, shocks[query.bounds[a] : query.bounds[b]]) / sd[:, None]
+            )
+        return np.vstack(found)
 
     def _smoothed(
         self, known: Panel, query: Panel

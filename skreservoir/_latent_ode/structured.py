@@ -8,8 +8,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import block_diag
 
+from skreservoir._data.history import Changes
 from skreservoir._data.panel import Panel
 from skreservoir._data.selection import observed
+from skreservoir._forecasting.paths import Shocks
 from skreservoir._latent_ode.batching import chunks
 from skreservoir._latent_ode.learning import fit_linear_part, updated_linear_part
 from skreservoir._latent_ode.linear import LinearPart
@@ -36,9 +38,9 @@ class Structured:
     def profiles(self) -> list[Profiles]:
         return [part.profiles for part in self.parts]
 
-    def updated(self, known: Panel, changed: Ints) -> Structured:
+    def updated(self, known: Panel, changes: Changes) -> Structured:
         parts = (
-            updated_linear_part(p, observed(known, i), changed) for i, p in enumerate(self.parts)
+            updated_linear_part(p, observed(known, i), changes) for i, p in enumerate(self.parts)
         )
         return replace(self, parts=tuple(parts))
 
@@ -73,10 +75,12 @@ class Structured:
         variances = [p.moments(observed(known, i), query)[1] for i, p in enumerate(self.parts)]
         return np.sqrt(np.column_stack(variances))
 
-    def scores(self, known: Panel, query: Panel, n_paths: int, rng: np.random.Generator) -> Floats:
+    def scores(self, known: Panel, query: Panel, shocks: Shocks) -> Floats:
         """Joint paths about the mean, each row with unit variance."""
+        innovations, rng, n_paths = shocks.by_row(), shocks.rng, shocks.n_paths
         drawn = [
-            p.scores(observed(known, i), query, n_paths, rng) for i, p in enumerate(self.parts)
+            p.scores(observed(known, i), query, innovations[..., i].T).T
+            for i, p in enumerate(self.parts)
         ]
         scores = np.stack(drawn, axis=2)
         if self.network:

@@ -6,8 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from skreservoir._data.history import Changes
 from skreservoir._data.panel import Panel, ranges
 from skreservoir._data.selection import observed, rows_up_to, spaced, thinned
+from skreservoir._forecasting.paths import Shocks
 from skreservoir._latent_ode.batching import distance_to_data
 from skreservoir._latent_ode.network import TrainedNetwork, Training, context_of
 from skreservoir._latent_ode.profiles import (
@@ -82,11 +84,13 @@ class Textbook:
         )
         return replace(model, network=training.run(blank, earlier, held_out))
 
-    def updated(self, known: Panel, changed: Ints) -> Textbook:
+    def updated(self, known: Panel, changes: Changes) -> Textbook:
         profiles = _profiles(known, self.commons)
         for new, old in zip(profiles, self.profiles, strict=True):
-            is_kept = new["n_rows"][: len(old)] < 2 * old["n_rows"]
-            new[: len(old)][is_kept] = old[is_kept]
+            old = old[changes.previous]
+            is_kept = (changes.previous >= 0) & (new["n_rows"] < 2 * old["n_rows"])
+            is_kept &= changes.since > old["last_time"]
+            new[is_kept] = old[is_kept]
         return replace(self, profiles=profiles)
 
     def rewound(self, known: Panel, series: Ints) -> Textbook:
@@ -101,11 +105,11 @@ class Textbook:
         draws = self._draws(known, query, np.random.default_rng(0))
         return np.sqrt(draws.var(axis=0) + self._noise(known, query) ** 2)
 
-    def scores(self, known: Panel, query: Panel, n_paths: int, rng: np.random.Generator) -> Floats:
-        draws = self._draws(known, query, rng)
+    def scores(self, known: Panel, query: Panel, shocks: Shocks) -> Floats:
+        draws = self._draws(known, query, shocks.rng)
         draws, noise = draws - draws.mean(axis=0), self._noise(known, query)
-        paths = draws[np.arange(n_paths) % len(draws)]
-        paths += noise * rng.standard_normal(paths.shape)
+        paths = draws[np.arange(shocks.n_paths) % len(draws)]
+        paths += noise * shocks.by_row()
         return paths / np.sqrt(draws.var(axis=0) + noise**2)
 
     def names(self) -> list[str]:

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from skreservoir._data.panel import Panel, ranges
-from skreservoir._data.selection import rows_up_to, spaced, spread_sample, thinned
+from skreservoir._data.panel import Panel
+from skreservoir._data.selection import spread_sample, thinned
+from skreservoir._forecasting.backtest import independent_forecasts, rolling_origins
 from skreservoir._forecasting.calibration import Calibration
+from skreservoir._forecasting.combination import earned_weight
 from skreservoir._latent_ode.network import TrainedNetwork
 from skreservoir._latent_ode.profiles import scaled_targets
 from skreservoir._latent_ode.structured import Structured
@@ -24,7 +26,6 @@ _CUTS_PER_SERIES = 16
 _ROWS_BEFORE_CUT = 1_500
 _ROWS_AFTER_CUT = 100
 _LEAST_WEIGHT = 0.01
-_KEENNESS = 4
 _FORECASTS_TO_SHOW_SKEW = 10
 _WILD_SCORE = 8.0
 _GAIN_FROM_LAST_ROWS = 0.94
@@ -62,18 +63,14 @@ class Validation:
         dynamics = dynamics.relearned(known.stretches(firsts, splits - firsts), sample)
 
         affordable = _CUT_ROWS // min(lengths.max(), _ROWS_BEFORE_CUT)
-        chosen = spaced(n_later.sum(), min(affordable, _CUTS_PER_SERIES * len(sample), most_cuts))
-        cuts = ranges(splits, n_later)[chosen]
-        owner = np.repeat(np.arange(len(sample)), n_later)[chosen]
-        stops = rows_up_to(known, sample[owner], known.time[cuts - 1] + horizon)
-        n_before = np.minimum(cuts - firsts[owner], _ROWS_BEFORE_CUT)
-        before = known.stretches(cuts - n_before, n_before)
-        after = thinned(known, cuts, np.maximum(stops, cuts + 1), _ROWS_AFTER_CUT)
+        n_folds = min(affordable, _CUTS_PER_SERIES * len(sample), most_cuts)
+        folds = rolling_origins(known, sample, n_later, n_folds, horizon, _ROWS_BEFORE_CUT)
+        before, owner = folds.before(known), np.searchsorted(sample, folds.series)
+        after = thinned(known, folds.cuts, folds.stops, _ROWS_AFTER_CUT)
         dynamics, query = dynamics.rewound(before, owner), replace(after, y=after.y[:, :0])
         errors = scaled_targets(dynamics.profiles, after) - dynamics.mean(before, query)
         horizons = np.mean(known.last_time[sample] - known.time[splits]) / horizon
-        # Series share shocks, so many of them are worth only a few independent ones.
-        n_independent = max(horizons, 1) * np.sqrt(len(sample))
+        n_independent = independent_forecasts(horizons, len(sample))
         return cls(dynamics, before, query, errors, dynamics.sd(before, query), n_independent)
 
     def loses_track(self) -> bool:
@@ -92,15 +89,11 @@ class Validation:
         return weight, replace(self, errors=self.errors - weight * change)
 
     def _weight(self, change: Floats) -> float:
-        """The best weight, shrunk unless its gain is more than chance would give."""
         seen = ~np.isnan(self.errors)
         errors, change = (self.errors / self.sd)[seen], (change / self.sd)[seen]
-        weights = np.linspace(0, 1, 21)
-        losses = np.array([np.sqrt(1 + (errors - w * change) ** 2).mean() for w in weights])
-        evidence = (_KEENNESS * self.n_independent * np.log(losses[0] / losses.min())) ** 4
         # Some gains are too small to see, and a change that is small beside the errors is free.
         least = _LEAST_WEIGHT * min(1, np.abs(errors).mean() / (np.abs(change).mean() + 1e-300))
-        return float(max(weights[losses.argmin()] * evidence / (1 + evidence), least))
+        return max(earned_weight(errors, change, self.n_independent), least)
 
     def calibrations(self) -> tuple[Calibration, ...]:
         """Few forecasts cannot tell a lasting skew from a run of bad luck, so half are mirrored."""

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, dataclass_transform
 
 T = TypeVar("T")
 
-_TAG = "__record__"
+TAG = "__record__"
 _classes: dict[str, type] = {}
 _names: dict[type, str] = {}
 
@@ -30,15 +30,15 @@ def record(name: str) -> Callable[[type[T]], type[T]]:
 def to_plain(value: Any) -> Any:
     """Replace each record inside `value` by a dict of its name and fields."""
     if name := _names.get(type(value)):
-        return {_TAG: name} | {f.name: to_plain(getattr(value, f.name)) for f in fields(value)}
+        return {TAG: name} | {f.name: to_plain(getattr(value, f.name)) for f in fields(value)}
     return _map_items(to_plain, value)
 
 
 def from_plain(value: Any) -> Any:
     """Undo `to_plain`."""
     value = _map_items(from_plain, value)
-    if type(value) is dict and _TAG in value:
-        return _classes[value.pop(_TAG)](**value)
+    if type(value) is dict and TAG in value:
+        return _classes[value.pop(TAG)](**value)
     return value
 
 

@@ -7,10 +7,10 @@ def zone_name(zone: tzinfo | None) -> str | None:
     """The text from which pandas makes the same zone."""
     if zone is None:
         return None
-    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):  # zoneinfo, pytz
-        return str(name)
     if path := getattr(zone, "_filename", None):  # dateutil
         return "dateutil/" + path.rpartition("zoneinfo/")[2]
+    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):  # zoneinfo, pytz
+        return str(name)
     offset = zone.utcoffset(None)
     if offset is None:
         if repr(zone) == "tzlocal()":

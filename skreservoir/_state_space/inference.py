@@ -99,9 +99,12 @@ class Filter:
         """Of each row, given the observations before it."""
         return self.signal + self.noise[self.design.series]
 
-    def simulated(self, rows: Ints, n_paths: int, rng: np.random.Generator) -> Floats:
-        """Departures from the forecast in `rows`, which must come last in each series."""
-        errors = rng.standard_normal((len(rows), n_paths)) / np.sqrt(self.precision[rows, None])
+    def simulated(self, rows: Ints, shocks: Floats) -> Floats:
+        """Departures from the forecast in `rows`, which must come last in each series.
+
+        `shocks` are standard normal, of shape (n_rows, n_paths).
+        """
+        errors = shocks / np.sqrt(self.precision[rows, None])
         design = self.design
         return kalman.forward(
             np.searchsorted(rows, design.bounds),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +17,21 @@ MISALIGNED = (
 )
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d")
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_ANY_DATE = re.compile(
+    rf"^\d{{1,4}}([./-])\d{{1,2}}\1\d{{1,4}}\b|^\d\d?[./]\d{{4}}$|^\d{{4}}[ /-]?[QW]\d\d?$"
+    rf"|\b{_MONTH}[ .-]+(\d\d?,? \d{{4}}|\d{{4}}|\d\d)\b",
+    re.IGNORECASE,
+)
 _DATE_OBJECTS = {"date", "datetime", "datetime64"}
+
+# The base of the digits after the year, the largest value of each from the right, and the cure.
+_NUMBERED_DATES = {
+    "%Y%m%d": (100, (31, 12), "pd.to_datetime(times.astype(str), format='%Y%m%d')"),
+    "%Y%m": (100, (12,), "pd.to_datetime(times.astype(str), format='%Y%m')"),
+    "%G%V": (100, (53,), "pd.to_datetime(times.astype(str) + '1', format='%G%V%u')"),
+    "%Y%q": (10, (4,), "pd.PeriodIndex([f'{t // 10}Q{t % 10}' for t in times], freq='Q')"),
+}
 
 
 @dataclass(frozen=True)
@@ -26,6 +40,7 @@ class Axis:
 
     Row ``i`` is at ``times[codes[i]]`` in series ``ids[series[i]]``. A panel repeats few times
     over many rows, so all work on dates is done on `times`, which is sorted and distinct.
+    With several keys, `ids` is a MultiIndex.
     """
 
     times: pd.Index
@@ -34,21 +49,19 @@ class Axis:
     ids: pd.Index | None = None
 
     @classmethod
-    def of(cls, index: pd.Index) -> Axis:
-        """Read a time index, or a two-level index of series and time."""
+    def of(cls, index: pd.Index, time_level: int | None = None) -> Axis:
+        """Read a time index, or one whose other levels are the keys of a series."""
         if not isinstance(index, pd.MultiIndex):
             return cls(*_sorted_level(as_times(index)), np.zeros(len(index), np.int8))
-        if index.nlevels != 2:
-            raise ValueError(
-                f"The index has {index.nlevels} levels, but a panel has two: (series, time). "
-                "Join the levels that name a series into one."
-            )
-        if min(index.codes[1].min(initial=0), index.codes[0].min(initial=0)) < 0:
-            raise ValueError("The index has missing series ids or times (NaT). Drop those rows.")
-        times, codes = _used_level(index.levels[1], index.codes[1])
-        ids, series = _used_level(index.levels[0], index.codes[0])
+        if min(codes.min(initial=0) for codes in index.codes) < 0:
+            raise ValueError("Some rows have missing series ids or times (NaT). Drop those rows.")
+        levels = list(map(_used_level, index.levels, index.codes))
+        times, codes = levels.pop(time_level_of(index) if time_level is None else time_level)
         times, codes = _sorted_level(as_times(times), codes)
-        ids, series = _sorted_level(pd.Index(np.asarray(ids), name=ids.name), series)
+        if not levels:
+            return cls(times, codes, np.zeros(len(index), np.int8))
+        keys = [_sorted_level(_plain(level), places) for level, places in levels]
+        ids, series = keys[0] if len(keys) == 1 else _combined(keys)
         return cls(times, codes, series, ids)
 
     def __len__(self) -> int:
@@ -60,7 +73,9 @@ class Axis:
     def describe(self, row: int) -> str:
         """Name a row in a message."""
         time = self.times[self.codes[row]]
-        return f"{time}" if self.ids is None else f"{time} in series '{self.ids[self.series[row]]}'"
+        if self.ids is None:
+            return f"{time}"
+        return f"{time} in series {self.ids[[self.series[row]]].tolist()[0]!r}"
 
     def same_rows(self, other: Axis) -> bool:
         if self.ids is not None and other.ids is not None:
@@ -98,10 +113,25 @@ def is_time_index(index: pd.Index) -> bool:
     return index.dtype.kind in "iu" and index.name is not None
 
 
-def date_column(X: pd.DataFrame) -> Hashable | None:
+def time_level_of(index: pd.MultiIndex, among: Sequence[int] | None = None) -> int:
+    """The last level that holds dates, or else the last that holds numbers."""
+    levels = {i: _plain(index.levels[i][:1]) for i in among or range(index.nlevels)}
+    # Text that is meant as dates must be refused as such, even beside numbered series.
+    dated = [i for i, level in levels.items() if holds_dates(level)]
+    unread = [i for i, level in levels.items() if looks_like_dates(level)]
+    counted = [i for i, level in levels.items() if level.dtype.kind in "iuf"]
+    return (dated or max(unread[-1:], counted[-1:]) or list(levels))[-1]
+
+
+def looks_like_dates(values: pd.Index) -> bool:
+    """Whether the first value is text such as 03/04/2024 or 4 March 2024."""
+    return len(values) > 0 and isinstance(values[0], str) and bool(_ANY_DATE.search(values[0]))
+
+
+def date_column(X: pd.DataFrame, but: Collection[Hashable] = ()) -> Hashable | None:
     """The name of the one column that holds dates, if there is exactly one."""
     candidates = [name for name, dtype in X.dtypes.items() if dtype.kind not in "biuf"]
-    names = [name for name in candidates if holds_dates(X[name])]
+    names = [name for name in candidates if name not in but and holds_dates(X[name])]
     return names[0] if len(names) == 1 else None
 
 
@@ -133,28 +163,63 @@ def as_times(values: Any) -> pd.Index:
 def refuse_disguised_dates(axis: Axis) -> None:
     """Refuse dates that would pass for series ids, or for numbers with false gaps."""
     times, ids = axis.times, axis.ids
-    if ids is not None and not holds_dates(times):
-        if holds_dates(ids):
-            raise ValueError("A panel's index is (series, time), in that order. Use swaplevel().")
-        if str(ids.name).lower() == "year":
-            raise ValueError(
-                "A two-level index means (series, time), so each year would be a series. "
-                "Join the levels into dates with pd.to_datetime."
-            )
-    if times.dtype.kind != "i" or times[-1] - times[0] < len(times):
+    if ids is not None and not holds_dates(times) and "year" in map(str.lower, map(str, ids.names)):
+        raise ValueError(
+            "The levels beside the time name a series, so each year would be a series. "
+            "Join the year and the time into dates with pd.to_datetime."
+        )
+    if times.dtype.kind != "i" or len(times) < 5:
         return
     numbers = times.to_numpy()
-    # The digits after the year, and the largest month, day or week that each pair can hold.
-    for form, limits in (("%Y%m%d", (31, 12)), ("%Y%m", (12,)), ("%G%V", (53,))):
-        year = numbers // 100 ** len(limits)
-        pairs = ((numbers // 100**place % 100, limit) for place, limit in enumerate(limits))
-        if 1700 <= year[0] <= year[-1] < 2300 and all(
-            pair.min() >= 1 and pair.max() <= limit for pair, limit in pairs
-        ):
+    for form, (base, limits, cure) in _NUMBERED_DATES.items():
+        year = numbers // base ** len(limits)
+        parts = [numbers // base**place % base for place in range(len(limits))]
+        fits = all(1 <= p.min() <= p.max() <= top for p, top in zip(parts, limits, strict=True))
+        if fits and 1700 <= year[0] <= year[-1] < 2300 and (base == 100 or np.ptp(parts[0])):
             raise ValueError(
                 f"The times look like dates written as numbers, such as {times[0]} in the form "
-                f"{form}. Parse them with pd.to_datetime."
+                f"{form}. Replace them with `{cure}`."
             )
+
+
+def refuse_sequences(data: Any, name: str = "X") -> None:
+    """Refuse a 3-D array, or a list of sequences, where rows of one table are wanted."""
+    is_list = isinstance(data, list | tuple) and len(data) > 0
+    ragged = is_list and np.ndim(data[0]) == 1 and len(set(map(np.size, data))) > 1
+    if ragged or (np.ndim(data[0]) == 2 if is_list else getattr(data, "ndim", 0) == 3):
+        raise ValueError(
+            f"{name} holds several sequences, but they must be one table with a (sequence, time) "
+            f"index: `pd.concat(dict(enumerate(map(pd.DataFrame, {name}))))`. X and y both need "
+            "that form."
+        )
+
+
+def refuse_shuffled_labels(labels: pd.Index) -> None:
+    """Undated rows are taken in their order, which is lost if their labels go up and down."""
+    if labels.dtype.kind == "i" and not labels.is_monotonic_increasing and len(labels) > 8:
+        falls = np.mean(np.diff(labels) < 0)
+        if 0.25 < falls < 0.75:
+            raise ValueError(
+                "The rows have no times, and their labels show that they were shuffled, as a "
+                "halving search or train_test_split does. Keep them in order, and give a halving "
+                'search another resource, such as resource="n_units". If they are in time order, '
+                "call reset_index(drop=True)."
+            )
+
+
+def _plain(level: pd.Index) -> pd.Index:
+    """Without a categorical or nullable dtype, which would sort and compare in its own way."""
+    return level if holds_dates(level) else pd.Index(np.asarray(level), name=level.name)
+
+
+def _combined(keys: list[tuple[pd.Index, np.ndarray]]) -> tuple[pd.MultiIndex, np.ndarray]:
+    """The distinct combinations of sorted keys, in order, and the combination of each row."""
+    series, places = np.zeros(len(keys[0][1]), np.int64), np.zeros((1, 0), np.int64)
+    for level, codes in keys:
+        series, pairs = pd.factorize(series * len(level) + codes, sort=True)
+        places = np.column_stack([places[pairs // len(level)], pairs % len(level)])
+    levels = [level for level, _ in keys]
+    return pd.MultiIndex(levels, list(places.T), names=[level.name for level in levels]), series
 
 
 def _used_level(level: pd.Index, codes: np.ndarray) -> tuple[pd.Index, np.ndarray]:

@@ -10,8 +10,8 @@ import pandas as pd
 
 from skreservoir._saving.records import record
 from skreservoir._time.clock import DAY, WEEK, YEAR, Clock
-from skreservoir._time.patterns import MonthPattern, WeekPattern, month_position
-from skreservoir._typing import Floats, Ints
+from skreservoir._time.patterns import Pattern, WeekPattern, month_position
+from skreservoir._typing import Bools, Floats, Ints
 
 GRID_TOLERANCE = 0.01
 """How far from a whole step, in steps, a time may lie: rounded floats and timer jitter."""
@@ -25,7 +25,7 @@ class Calendar:
     """
 
     clock: Clock
-    pattern: MonthPattern | WeekPattern | None
+    pattern: Pattern | None
     start: float
     step: float
     regular: bool
@@ -37,6 +37,27 @@ class Calendar:
 
     def times(self, offsets: Floats) -> pd.Index:
         return self.clock.write(self._readings(offsets))
+
+    def is_closed(self, times: pd.Index) -> Bools:
+        """Whether each time falls on a day or an hour that the working week lacks."""
+        if isinstance(self.pattern, WeekPattern):
+            return self.pattern.is_closed(self.clock.read(times))
+        return np.zeros(len(times), bool)
+
+    def steps_after(self, last: Floats, horizon: int) -> Floats:
+        """The next steps after each of `last`, less the holidays that the index's `freq` lists."""
+        starts = np.floor(last)
+        if not self.clock.holidays or not isinstance(self.pattern, WeekPattern):
+            return starts[:, None] + np.arange(1, horizon + 1)
+        spare = len(self.clock.holidays) * len(self.pattern.slots)
+        steps = np.arange(starts.min() + 1, starts.max() + 1 + horizon + spare)
+        steps = steps[~np.isin(self.days(steps), self.clock.holidays)]
+        return steps[np.searchsorted(steps, starts, "right")[:, None] + np.arange(horizon)]
+
+    def days(self, time: Floats) -> Ints:
+        """The local date of each step, in days since 1970."""
+        seconds = _by_whole_step(self._local_readings, time) + self.clock.origin
+        return (seconds // DAY).astype(np.int64)
 
     @property
     def short_cycles(self) -> tuple[float, ...]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from itertools import compress
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,7 @@ WEEK = 7 * DAY
 YEAR = 365.25 * DAY
 
 _A_MONDAY = 4 * DAY
+_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _FAMILY = {
     "datetime": "dates",
@@ -32,6 +35,7 @@ class Clock:
 
     For dates the origin is a Monday midnight, so a reading also tells the time of the week.
     With `wall`, zoned dates are read off the local clock, on which every day has 24 hours.
+    A business-day `freq` has its `weekmask`, and its `holidays` in days since 1970.
     """
 
     kind: str
@@ -40,6 +44,8 @@ class Clock:
     zone: str | None = None
     freq: str | None = None
     wall: bool = False
+    weekmask: str | None = None
+    holidays: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, times: pd.Index) -> Clock:
@@ -49,11 +55,17 @@ class Clock:
             return cls(kind, int(times[0]))
         if kind == "float":
             return cls(kind, 0)
-        freq = times.freqstr
+        freq, weekmask, holidays = times.freqstr, None, ()
+        days = getattr(times.freq, "calendar", None)
+        if isinstance(times.freq, pd.offsets.BusinessDay):
+            weekmask = "1111100" if days is None else "".join("01"[int(d)] for d in days.weekmask)
+        if days is not None:
+            holidays = tuple(days.holidays.astype(np.int64).tolist())
         times = times.to_timestamp() if kind == "period" else times
         first = int(times.asi8[0]) // _PER_SECOND[times.unit]
         origin = first - (first - _A_MONDAY) % WEEK
-        return cls(kind, origin, times.unit, zone_name(getattr(times, "tz", None)), freq)
+        zone = zone_name(getattr(times, "tz", None))
+        return cls(kind, origin, times.unit, zone, freq, False, weekmask, holidays)
 
     @property
     def dated(self) -> bool:
@@ -97,24 +109,39 @@ class Clock:
         seconds, rest = np.divmod(readings, 1)
         ticks = (seconds.astype(np.int64) + self.origin) * per_second
         ticks += np.rint(rest * per_second).astype(np.int64)
-        if self.kind == "timedelta":
-            return pd.TimedeltaIndex(ticks.view(f"m8[{self.unit}]"))
-        times = pd.DatetimeIndex(ticks.view(f"M8[{self.unit}]"))
-        if self.kind == "period":
-            return times.to_period(self.freq)
-        if self.zone is None:
-            return times
-        if self.wall:
-            summer = np.ones(len(times), bool)
-            return times.tz_localize(self.zone, ambiguous=summer, nonexistent="shift_forward")
-        return times.tz_localize("UTC").tz_convert(self.zone)
+        stamps = ticks.view(f"{'m' if self.kind == 'timedelta' else 'M'}8[{self.unit}]")
+        if self.zone is None or not self.wall:
+            return self.from_stamps(stamps)
+        summer = np.ones(len(stamps), bool)
+        return pd.Index(stamps).tz_localize(
+            self.zone, ambiguous=summer, nonexistent="shift_forward"
+        )
 
     def with_freq(self, times: pd.Index) -> pd.Index:
         """`times` with the `freq` of the training index, where they follow it."""
-        if self.freq is not None and self.kind != "period":
-            with suppress(ValueError):
-                return type(times)(times, freq=self.freq)
+        if self.freq is None or self.kind == "period":
+            return times
+        freq: Any = self.freq
+        if self.weekmask and freq.endswith("C"):
+            holidays = list(np.array(self.holidays, "M8[D]"))
+            weekmask = " ".join(compress(_WEEKDAYS, map(int, self.weekmask)))
+            freq = pd.offsets.CDay(int(freq[:-1] or 1), weekmask=weekmask, holidays=holidays)
+        with suppress(ValueError):
+            return type(times)(times, freq=freq)
         return times
+
+    def stamps(self, times: pd.Index) -> np.ndarray:
+        """`times` as a plain array from which `from_stamps` makes them again, to the last digit."""
+        if not self.in_seconds:
+            return times.to_numpy(np.float64 if self.kind == "float" else None)
+        times = times.to_timestamp() if _kind(times) == "period" else times
+        return (times.tz_convert(None) if self.zone else times).to_numpy()
+
+    def from_stamps(self, stamps: np.ndarray) -> pd.Index:
+        times = pd.Index(stamps)
+        if self.kind == "period":
+            return times.to_period(self.freq)
+        return times.tz_localize("UTC").tz_convert(self.zone) if self.zone else times
 
 
 def _kind(times: pd.Index) -> str:

@@ -10,7 +10,14 @@ import numpy as np
 import pandas as pd
 
 from skreservoir._saving.records import record
-from skreservoir._time.axis import MISALIGNED, Axis, as_pandas, date_column, is_time_index
+from skreservoir._time.axis import (
+    MISALIGNED,
+    Axis,
+    as_pandas,
+    date_column,
+    is_time_index,
+    refuse_sequences,
+)
 from skreservoir._time.calendar import Calendar
 from skreservoir._time.clock import Clock
 from skreservoir._time.inference import infer_calendar
@@ -53,6 +60,7 @@ class RowTimes:
 def read_rows(X: Any, y: Any = None) -> Rows:
     """Group X into sequences. Raises if its dates are out of order, or y's index differs."""
     X = as_pandas(X)
+    refuse_sequences(X)
     X = pd.DataFrame(index=X) if isinstance(X, pd.Index) else X
     if not isinstance(X, pd.DataFrame) or not len(X):
         return Rows(X, slice(None), None, None, None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from skreservoir._saving.records import record
 from skreservoir._time.axis import Axis
 from skreservoir._time.calendar import GRID_TOLERANCE, Calendar
 from skreservoir._time.inference import infer_calendar
-from skreservoir._typing import Floats, Ints
+from skreservoir._typing import Bools, Floats, Ints
 
 _FLOAT_NOISE = 1e-7
 
@@ -24,62 +25,84 @@ class Timeline:
 
     Attributes
     ----------
-    ids : ndarray of shape (n_series,), or None for a single series
+    keys : tuple of ndarray of shape (n_series,)
+        What identifies each series. A single series has none.
     phases : ndarray of shape (n_series,)
         How far each series lies off the calendar's steps: weeks may end on different days.
     names : tuple
-        The names of the series level and of the time level.
+        The names of the keys, and then of the time.
     """
 
     calendar: Calendar
-    ids: np.ndarray | None
+    keys: tuple[np.ndarray, ...]
     phases: Floats
-    names: tuple[Hashable, Hashable]
+    names: tuple[Hashable, ...]
 
     @classmethod
     def infer(cls, axis: Axis) -> Timeline:
         """From rows that are grouped by series and in time order."""
         calendar = infer_calendar(axis)
-        ids = None if axis.ids is None else axis.ids.to_numpy()
-        names = (None if axis.ids is None else axis.ids.name, axis.times.name)
-        timeline = cls(calendar, ids, _phases(calendar, axis), names)
-        if calendar.regular and off_grid(timeline.steps(axis, axis.series)).any():
+        names = (*([] if axis.ids is None else axis.ids.names), axis.times.name)
+        timeline = cls(calendar, _keys(axis.ids), _phases(calendar, axis), names)
+        if (
+            calendar.regular
+            and timeline.between_steps(axis, timeline.steps(axis, axis.series)).any()
+        ):
             irregular = replace(calendar, regular=False)
-            return cls(irregular, ids, np.zeros_like(timeline.phases), names)
+            return replace(timeline, calendar=irregular, phases=np.zeros_like(timeline.phases))
         return timeline
 
     @cached_property
-    def _id_index(self) -> pd.Index:
-        return pd.Index(self.ids)
+    def ids(self) -> pd.Index | None:
+        if len(self.keys) > 1:
+            return pd.MultiIndex.from_arrays(self.keys, names=self.names[:-1])
+        return (
+            pd.Index(self.keys[0], name=self.names[0], tupleize_cols=False) if self.keys else None
+        )
 
     def with_series_of(self, axis: Axis) -> Timeline:
         """Add the series of sorted `axis` that are not yet known."""
-        if axis.ids is None or self.ids is None:
+        if self.ids is None or axis.ids is None:
             return self
-        new = self._id_index.get_indexer(axis.ids) < 0
+        ids = self._as_ids(axis.ids)
+        new = self.ids.get_indexer(ids) < 0
         if not new.any():
             return self
-        ids = self._id_index.append(axis.ids[new]).to_numpy()
         phases = np.append(self.phases, _phases(self.calendar, axis)[new])
-        return replace(self, ids=ids, phases=phases)
+        return replace(self, keys=_keys(self.ids.append(ids[new])), phases=phases)
+
+    def only(self, series: Ints) -> Timeline:
+        keys = tuple(key[series] for key in self.keys)
+        return replace(self, keys=keys, phases=self.phases[series])
 
     def series_of(self, axis: Axis) -> np.ndarray:
         """The position of each row's series among the known ones."""
-        if (axis.ids is None) != (self.ids is None):
+        if axis.ids is None and self.ids is not None:
             raise ValueError(
-                "The model was fitted on one series, but these rows have a (series, time) index."
-                if self.ids is None
-                else "The model was fitted on a panel, so rows need a (series, time) index."
+                f"The model was fitted on a panel, so rows need its keys {list(self.names[:-1])}, "
+                "as columns or in a (series, time) index."
             )
-        if axis.ids is None:
-            return axis.series
-        positions = self._id_index.get_indexer(axis.ids)
+        return axis.series if axis.ids is None else self.positions(axis.ids)[axis.series]
+
+    def positions(self, ids: Any) -> Ints:
+        """Where the given series lie among the known ones: one id, several, or a table of keys."""
+        if self.ids is None:
+            raise ValueError("The model was fitted on one series, so there are no series to name.")
+        ids = self._as_ids(ids)
+        positions = self.ids.get_indexer(ids) if len(ids) else np.empty(0, np.int64)
         if (positions < 0).any():
             raise ValueError(
-                f"Unknown series {axis.ids[positions < 0][:5].tolist()}. "
+                f"Unknown series {ids[positions < 0][:5].tolist()}. "
                 "Pass their history to update first."
             )
-        return positions[axis.series]
+        return positions
+
+    def between_steps(self, axis: Axis, steps: Floats) -> Bools:
+        """The rows that lie on no step, strays on a closed day or hour aside."""
+        between = off_grid(steps)
+        return (
+            between & ~self.calendar.is_closed(axis.times)[axis.codes] if between.any() else between
+        )
 
     def steps(self, axis: Axis, series: np.ndarray) -> Floats:
         """The time of each row in steps."""
@@ -91,19 +114,45 @@ class Timeline:
         steps = np.where(np.abs(steps - whole) < _FLOAT_NOISE, whole, steps)
         return steps[axis.codes] if shared else steps
 
-    def index(self, series: Ints, steps: Floats) -> pd.Index:
-        """The pandas index of these rows: the inverse of `series_of` and `steps`."""
-        offsets = steps * self.calendar.step + self.phases[series]
+    def index(self, series: Ints, steps: Floats, stamps: np.ndarray | None = None) -> pd.Index:
+        """The pandas index of these rows: the inverse of `series_of` and `steps`.
+
+        `stamps` are the rows' own times, which rounding may have set apart from their steps.
+        """
+        clock, offsets = self.calendar.clock, steps * self.calendar.step + self.phases[series]
+        write = self.calendar.times if stamps is None else clock.from_stamps
+        times = offsets if stamps is None else stamps
         if self.ids is None:
-            times = self.calendar.clock.with_freq(self.calendar.times(offsets))
-            return times.rename(self.names[1])
-        codes, distinct = pd.factorize(offsets, sort=True)
-        levels = [self._id_index, self.calendar.times(distinct)]
-        return pd.MultiIndex(levels, [series, codes], names=self.names, verify_integrity=False)
+            return clock.with_freq(write(times)).rename(self.names[-1])
+        codes, distinct = pd.factorize(times, sort=True)
+        if isinstance(self.ids, pd.MultiIndex):
+            levels, places = self.ids.levels, [each[series] for each in self.ids.codes]
+        else:
+            levels, places = [self.ids], [series]
+        return pd.MultiIndex(
+            [*levels, write(distinct)], [*places, codes], names=self.names, verify_integrity=False
+        )
 
     def describe(self, series: int, step: float) -> str:
         """Name a row in a message."""
-        return Axis.of(self.index(np.array([series]), np.array([step]))).describe(0)
+        return Axis.of(self.index(np.array([series]), np.array([step])), -1).describe(0)
+
+    def _as_ids(self, ids: Any) -> pd.Index:
+        names = list(self.names[:-1])
+        if isinstance(ids, pd.DataFrame):
+            ids = ids.set_index(names if set(names) <= set(ids) else list(ids)).index
+        elif not isinstance(ids, pd.Index):
+            is_one = not pd.api.types.is_list_like(ids) or (
+                isinstance(ids, tuple) and len(names) > 1
+            )
+            ids = pd.Index([ids] if is_one else list(ids), tupleize_cols=len(names) > 1)
+        if len(ids) and ids.nlevels != len(names):
+            raise ValueError(
+                f"A series is named by {len(names)} key(s), {names}, but {ids[0]!r} has "
+                f"{ids.nlevels}. Give all keys, as a tuple if there are several."
+            )
+        is_permuted = list(ids.names) != names and set(ids.names) == set(names)
+        return ids.reorder_levels(names) if is_permuted else ids
 
 
 def off_grid(steps: Floats) -> np.ndarray:
@@ -133,9 +182,15 @@ def sort_rows(axis: Axis) -> tuple[Axis, np.ndarray | slice]:
     if repeated.any():
         raise ValueError(
             f"The time {axis.describe(int(repeated.argmax()))} is repeated. Aggregate duplicate "
-            "rows or, if they are different series, pass a panel: a (series, time) index."
+            "rows or, if they are different series, pass a panel: name the keys in "
+            "series_columns, or use a (series, time) index."
         )
     return axis, order
+
+
+def _keys(ids: pd.Index | None) -> tuple[np.ndarray, ...]:
+    levels = () if ids is None else map(ids.get_level_values, range(ids.nlevels))
+    return tuple(level.to_numpy() for level in levels)
 
 
 def _phases(calendar: Calendar, axis: Axis) -> Floats:
@@ -143,4 +198,5 @@ def _phases(calendar: Calendar, axis: Axis) -> Floats:
     if not calendar.regular:
         return np.zeros(len(first_rows))
     offsets = calendar.offsets(axis.times)[axis.codes[first_rows]]
-    return np.where(off_grid(offsets / calendar.step), offsets % calendar.step, 0.0)
+    is_stray = calendar.is_closed(axis.times)[axis.codes[first_rows]]
+    return np.where(off_grid(offsets / calendar.step) & ~is_stray, offsets % calendar.step, 0.0)

@@ -1,5 +1,6 @@
 """Forecasts from a row of past cutoffs, beside what then happened."""
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -7,16 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import TimeSeriesSplit, check_cv
 from sklearn.utils.parallel import Parallel, delayed
 
 from skreservoir._compat import safe_indexing
-from skreservoir._data.table import numbered
+from skreservoir._data.table import labels, numbered
 from skreservoir._data.targets import Targets
+from skreservoir._forecasting import wrappers
+from skreservoir._forecasting.base import BaseForecaster
 from skreservoir._time.axis import Axis, as_pandas
 from skreservoir._time.timeline import Timeline, repeats, time_order
 from skreservoir._typing import Floats, Ints
-from skreservoir.model_selection import _wrappers
 from skreservoir.model_selection._split import (
     Fold,
     PanelTimeSeriesSplit,
@@ -49,11 +52,12 @@ def backtest(
     Parameters
     ----------
     estimator : estimator
-        Any regressor, Pipeline or search. It is cloned, and so left as it is.
+        Any regressor, Pipeline or search. It is cloned, and so left as it is. A frozen forecaster
+        keeps its weights, and a copy of it is updated with each fold's training rows.
     X : pandas Index, dataframe, array of shape (n_samples, n_features) or None
         The times, the regressors, or both.
     y : Series, DataFrame or array of shape (n_samples,) or (n_samples, n_targets)
-        The series. A (series, time) index makes a panel.
+        The series.
     cv : int, splitter or iterable of (train, test), default=5
         A number or a ``TimeSeriesSplit`` cuts by time, as :class:`PanelTimeSeriesSplit` does.
         Other folds are used as given, and must test each series after its training rows.
@@ -70,7 +74,7 @@ def backtest(
     DataFrame
         A row per forecast, ordered by fold, series and time, with these columns:
 
-        - ``series``: the id in a panel, or else the name of the target.
+        - ``series``: the id in a panel, a tuple for several keys; or else the name of the target.
         - ``target``: the name of the target. Only there if y has two dimensions.
         - ``cutoff``: the last time of the series that the model had seen.
         - ``time``: the time that was forecast.
@@ -95,18 +99,29 @@ def backtest(
     y = y if isinstance(y, pd.Series | pd.DataFrame) else np.asarray(y)
     X = pd.DataFrame(index=getattr(y, "index", range(len(y)))) if X is None else X
     levels = [] if quantiles is None else np.unique(np.asarray(quantiles, dtype=float)).tolist()
-    table = read_times(X, y, _time_column(estimator, cv, X))
+    time_column, keys = (
+        _named(name, estimator, cv, X, y) for name in ("time_column", "series_columns")
+    )
+    table = read_times(X, y, time_column, keys)
     axis = table.axis or numbered(table, y)
-    rounds = list(_rounds(_folds(cv, X, y, axis), axis, refit))
+    is_frozen = bool(wrappers.frozen_states(estimator))
+    rounds = list(_rounds(_folds(cv, X, y, axis), axis, refit and not is_frozen))
     if not rounds:
         raise ValueError("cv gave no folds. A generator can be used once only: pass a list.")
 
-    jobs = [[each] for each in rounds] if refit else [rounds]
-    results = Parallel(n_jobs)(delayed(_run)(clone(estimator), X, y, job, levels) for job in jobs)
+    if is_frozen:
+        results = [_run(_caught_up(estimator, X, y, axis, rounds[0]), X, y, rounds, levels, True)]
+    else:
+        jobs = [[each] for each in rounds] if refit else [rounds]
+        results = Parallel(n_jobs)(
+            delayed(_run)(clone(estimator), X, y, job, levels) for job in jobs
+        )
     test = np.concatenate([each.test for each in rounds])
     cutoff = np.concatenate([each.cutoff for each in rounds])
     rows = {
-        "series": axis.series[test] if axis.ids is None else axis.ids.take(axis.series[test]),
+        "series": axis.series[test]
+        if axis.ids is None
+        else axis.ids.to_flat_index().take(axis.series[test]),
         "cutoff": axis.times.take(axis.codes[cutoff]),
         "time": axis.times.take(axis.codes[test]),
         "step": np.concatenate([each.step for each in rounds]),
@@ -115,14 +130,42 @@ def backtest(
     return _tidy(pd.DataFrame(rows), actual, np.concatenate(results), levels, axis.ids is not None)
 
 
-def _time_column(estimator: Any, cv: Any, X: Any) -> Any:
-    """The column of X that the splitter or a forecaster takes for the time."""
-    if getattr(cv, "time_column", None) is not None:
-        return cv.time_column
-    params = estimator.get_params()
-    named = [value for name, value in params.items() if name.endswith("time_column")]
-    columns = list(getattr(X, "columns", range(np.shape(X)[1]) if np.ndim(X) == 2 else ()))
-    return next((column for column in named if column in columns), None)
+def _named(parameter: str, estimator: Any, cv: Any, X: Any, y: Any) -> Any:
+    """The columns or levels that the splitter, or else a forecaster, names in `parameter`."""
+    if getattr(cv, parameter, None) is not None:
+        return getattr(cv, parameter)
+    params = estimator.get_params() | wrappers.last_step(estimator)[0].get_params()
+    present = list(getattr(X, "columns", range(np.shape(X)[1]) if np.ndim(X) == 2 else ()))
+    for index in (X, getattr(X, "index", None), getattr(y, "index", None)):
+        present += index.names if isinstance(index, pd.Index) else []
+    named = [
+        value for name, value in params.items() if name.endswith(parameter) and value is not None
+    ]
+    return next((value for value in named if set(labels(value)) <= set(present)), None)
+
+
+def _caught_up(estimator: Any, X: Any, y: Any, axis: Axis, first: _Round) -> Any:
+    """A copy of an estimator with a frozen forecaster, at the cutoff of the first fold."""
+    model = wrappers.last_step(estimator)[0]
+    if not isinstance(model, BaseForecaster) or not isinstance(estimator, FrozenEstimator):
+        raise ValueError(
+            "Only a frozen forecaster, or a Pipeline around one that is frozen as a whole, can be "
+            "moved to a cutoff. Pass the estimator without FrozenEstimator, with refit=False."
+        )
+    estimator, history = copy.deepcopy(estimator), model.history_
+    ends = Axis.of(
+        history.timeline.index(np.arange(history.panel.n_series), history.panel.last_time), -1
+    )
+    if ends.times[-1] > axis.times[axis.codes[first.cutoff].max()]:
+        raise ValueError(
+            f"The frozen model has seen rows up to {ends.times[-1]}, after the first cutoff. "
+            "Fit it on earlier rows, or pass it without FrozenEstimator, with refit=False."
+        )
+    rows = first.train
+    if not history.layout.in_index and not history.layout.in_columns:
+        rows = rows[axis.times[axis.codes[rows]] > ends.times[-1]]  # Undated rows must be new.
+    wrappers.update(estimator, safe_indexing(X, rows), safe_indexing(y, rows))
+    return estimator
 
 
 def _folds(cv: Any, X: Any, y: Any, axis: Axis) -> Iterable[Fold]:
@@ -159,15 +202,22 @@ def _rounds(folds: Iterable[Fold], axis: Axis, refit: bool) -> Iterator[_Round]:
         yield _Round(train, test, cutoff, steps[test] - steps[cutoff])
 
 
-def _run(estimator: Any, X: Any, y: Any, rounds: list[_Round], levels: list[float]) -> Floats:
+def _run(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    rounds: list[_Round],
+    levels: list[float],
+    is_fitted: bool = False,
+) -> Floats:
     results = []
     for number, (train, test, _, steps) in enumerate(rounds):
-        if number == 0:
+        if number == 0 and not is_fitted:
             estimator.fit(safe_indexing(X, train), safe_indexing(y, train))
-        elif len(train):
-            _wrappers.update(estimator, safe_indexing(X, train), safe_indexing(y, train))
+        elif number and len(train):
+            wrappers.update(estimator, safe_indexing(X, train), safe_indexing(y, train))
         times = None if isinstance(y, np.ndarray) else y.index[test]
-        results.append(_wrappers.forecast(estimator, safe_indexing(X, test), levels, times, steps))
+        results.append(wrappers.forecast(estimator, safe_indexing(X, test), levels, times, steps))
     return np.concatenate(results)
 
 

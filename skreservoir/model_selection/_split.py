@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import TimeSeriesSplit
 
-from skreservoir._data.table import Table, read_table
-from skreservoir._time.axis import Axis, as_pandas, date_column, is_time_index
+from skreservoir._data.table import Table, labels, read_table
+from skreservoir._time.axis import Axis, as_pandas, date_column
 from skreservoir._typing import Ints
 
 Fold = tuple[Ints, Ints]
@@ -34,6 +34,8 @@ class PanelTimeSeriesSplit(TimeSeriesSplit):
     time_column : str or int, default=None
         The column of X that holds the times. By default they are in the index of X, in its one
         column of dates, or in the index of y.
+    series_columns : str or list of str, default=None
+        The columns of X that identify a series, if the index does not.
 
     Examples
     --------
@@ -44,6 +46,8 @@ class PanelTimeSeriesSplit(TimeSeriesSplit):
     [0 1 3 4] [2 5]
     """
 
+    series_columns: Any = None  # For splitters that were saved without it.
+
     def __init__(
         self,
         n_splits: int = 5,
@@ -52,9 +56,11 @@ class PanelTimeSeriesSplit(TimeSeriesSplit):
         test_size: int | None = None,
         gap: int = 0,
         time_column: Hashable | None = None,
+        series_columns: Any = None,
     ) -> None:
         super().__init__(n_splits, max_train_size=max_train_size, test_size=test_size, gap=gap)
         self.time_column = time_column
+        self.series_columns = series_columns
 
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[Fold]:
         """Give the row positions of each fold, earliest cutoff first.
@@ -73,7 +79,7 @@ class PanelTimeSeriesSplit(TimeSeriesSplit):
         train, test : ndarray
             Row positions, in rising order.
         """
-        axis = read_times(X, y, self.time_column).axis
+        axis = read_times(X, y, self.time_column, self.series_columns).axis
         if axis is None:
             raise ValueError(
                 "Neither X nor y says when its rows were observed. Give them a (series, time) "
@@ -82,17 +88,16 @@ class PanelTimeSeriesSplit(TimeSeriesSplit):
         return folds_by_time(self, axis, y)
 
 
-def read_times(X: Any, y: Any, time_column: Hashable | None) -> Table:
-    """Find the times alone: X's other columns may hold anything that a Pipeline can encode."""
-    X, y = as_pandas(X), as_pandas(y)
+def read_times(X: Any, y: Any, time_column: Hashable | None, series_columns: Any) -> Table:
+    """Find the series and the times alone. A lone column of numbers is no time here."""
+    X, y, keys = as_pandas(X), as_pandas(y), labels(series_columns)
     if isinstance(X, pd.Series):
         X = X.to_frame()
     if isinstance(X, pd.DataFrame):
-        search = time_column is None and not is_time_index(X.index)
-        X = X.loc[:, X.columns == (date_column(X) if search else time_column)]
+        X = X.loc[:, X.columns.isin([time_column, date_column(X, but=keys), *keys])]
     elif not isinstance(X, pd.Index) and np.ndim(X) == 2 and time_column is None:
         X = np.empty((np.shape(X)[0], 0))
-    return read_table(X, y, time_column, fitting=True)
+    return read_table(X, y, time_column, keys, fitting=True)
 
 
 def folds_by_time(splitter: TimeSeriesSplit, axis: Axis, y: Any) -> Iterator[Fold]:

@@ -9,10 +9,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
-from skreservoir._forecasting.base import BaseForecaster
+from skreservoir._data.queries import require_regressors
+from skreservoir._forecasting import wrappers
+from skreservoir._forecasting.base import BaseForecaster, quantile_levels
 from skreservoir._time.axis import Axis, as_times, is_time_index
 from skreservoir._time.calendar import GRID_TOLERANCE
-from skreservoir.model_selection import _wrappers
 from skreservoir.plot import _style
 
 _HISTORY_PER_FORECAST_ROW = 3
@@ -86,30 +87,34 @@ class ForecastDisplay:
         ForecastDisplay
         """
         is_horizon = isinstance(X, Integral)
-        model, rows = _wrappers.last_step(estimator, None if is_horizon else X)
+        model, rows = wrappers.last_step(estimator, None if is_horizon else X)
         if not isinstance(model, BaseForecaster):
             check_is_fitted(estimator)
             raise ValueError(
                 f"{type(model).__name__} keeps no history. Use ForecastDisplay.from_predictions."
             )
+        check_is_fitted(model)
+        history = model.history_
+        ids, targets = history.timeline.ids, history.targets
         if is_horizon:
-            index = rows = model._index_of(model._future(X, None))
+            query = model._future(X, None, None)
         else:
-            rows = _wrappers.with_times(rows, _index(X, y))
-            query, order = model._query(rows)
-            index = model._index_of(query)[order]
-        names = model.targets_.names or range(model.targets_.n_targets)
+            query = model._given_rows(wrappers.with_times(rows, _index(X, y)))
+            require_regressors(query)
+        names = targets.names or range(targets.n_targets)
         column = list(names).index(_style.choose(target, list(names), "target"))
-        is_drawn, number = np.ones(len(index), bool), 0
-        if model.timeline_.ids is not None:
-            series = _style.choose(series, index.get_level_values(0), "series")
-            is_drawn = index.get_level_values(0) == series
-            number = pd.Index(model.timeline_.ids).get_loc(series)
+        index, owners, number = query.index()[query.rows], query.panel.series[query.rows], 0
+        if ids is not None:
+            series = _style.choose(series, ids[owners], "series")
+            number = int(history.timeline.positions([series])[0])
 
+        is_drawn = owners == number
         times = index[is_drawn].get_level_values(-1)
-        values = _wrappers.forecast(model, rows, quantiles)[is_drawn, column]
-        past = model.history_.shard(number, number + 1)
-        past_times = model.timeline_.index(past.series + number, past.time).get_level_values(-1)
+        results = model._results(query.panel)
+        bands = [results.quantiles(quantile_levels(quantiles))] if len(quantiles) else []
+        values = np.dstack([results.points(), *bands])[query.rows][is_drawn, column]
+        past = history.modelled.shard(number, number + 1)
+        past_times = history.timeline.index(past.series + number, past.time).get_level_values(-1)
         if y is not None:
             y = pd.Series(_actual(model, y, index)[is_drawn, column], times)
         return cls(
@@ -202,10 +207,10 @@ def _index(*data: Any) -> pd.Index | None:
 def _actual(model: BaseForecaster, y: Any, index: pd.Index) -> np.ndarray:
     def places(times: pd.Index) -> tuple[np.ndarray, np.ndarray]:
         axis = Axis.of(times)
-        series = model.timeline_.series_of(axis)
-        return series, model.timeline_.steps(axis, series)
+        series = model.history_.timeline.series_of(axis)
+        return series, model.history_.timeline.steps(axis, series)
 
-    values, own = model.targets_.read(model._as_target(y, "score")), _index(y)
+    values, own = model.history_.targets.read(model._as_target(y, "score")), _index(y)
     if len(values) != len(index) or not (
         own is None or np.allclose(places(own), places(index), rtol=0, atol=GRID_TOLERANCE)
     ):

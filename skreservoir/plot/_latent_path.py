@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from sklearn.utils.validation import check_is_fitted
 
+from skreservoir._forecasting.wrappers import last_step
 from skreservoir._typing import Floats
-from skreservoir.model_selection._wrappers import last_step
 from skreservoir.plot import _style
 
 _GRID_SIDE = 25

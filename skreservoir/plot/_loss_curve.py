@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
-from skreservoir.model_selection._wrappers import last_step
+from skreservoir._forecasting.wrappers import last_step
 from skreservoir.plot import _style
 
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from skreservoir._echo_state.sequences import SequenceEstimator
-from skreservoir.model_selection._wrappers import last_step
+from skreservoir._forecasting.wrappers import last_step
 from skreservoir.plot import _style
 
 _TRACED_UNITS = 5

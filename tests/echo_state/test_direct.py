@@ -153,7 +153,7 @@ def test_paths_are_standard_normal_with_the_correlation_of_their_process():
     leads, starts = np.tile([1, 2, 3, 4], 2), np.array([0, 4])
     process = ErrorProcess(np.repeat([1.0, 0.0], 4), *np.zeros((3, 8)))
     rng = np.random.default_rng(0)
-    scores = process.scores(leads, starts, lambda n: rng.normal(size=(n, 40_000)))
+    scores = process.scores(leads, starts, *rng.normal(size=(3, 8, 40_000)))
     expected = np.eye(8)
     walk = np.arange(1, 5)
     expected[:4, :4] = np.minimum.outer(walk, walk) / np.sqrt(np.outer(walk, walk))

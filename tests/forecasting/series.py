@@ -34,3 +34,20 @@ def shops():
 
 def fit(model, y):
     return model.fit(y.index, y)
+
+
+KEYS = ["store", "item"]
+
+
+def sales_table(n=112):
+    """Two stores by two items, with offers that lift sales by 10% and 30%."""
+    parts = []
+    for i, (store, item) in enumerate([("north", 1), ("north", 2), ("south", 1), ("south", 2)]):
+        rng, sales = np.random.default_rng(i), (i + 1) * weekly(n, seed=i)
+        offer = rng.choice(["none", "flyer", "display"], n, p=[0.7, 0.15, 0.15])
+        sales *= 1 + 0.1 * (offer == "flyer") + 0.3 * (offer == "display")
+        region, area = ("hills", 80) if store == "north" else ("coast", 120)
+        columns = {"store": store, "item": item, "region": region, "area": area, "offer": offer}
+        columns |= {"footfall": rng.normal(500, 20, n), "sales": sales}
+        parts.append(pd.DataFrame(columns).reset_index())
+    return pd.concat(parts, ignore_index=True)

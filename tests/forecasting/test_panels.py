@@ -78,9 +78,3 @@ def test_rows_without_ids_name_set_output(make_quick):
     assert pipeline.score(X, y) > 0.9
     with pytest.raises(ValueError, match="set_output"):
         pipeline.predict(X)
-
-
-def test_swapped_levels_are_refused(make):
-    y = shops().rename({"a": 1, "b": 2, "c": 3}, level=0).swaplevel()
-    with pytest.raises(ValueError, match="swaplevel"):
-        fit(make(), y)

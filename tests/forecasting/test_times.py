@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from skreservoir import EchoStateForecaster, LatentODEForecaster
-from tests.forecasting.series import fit, promoted, weekly
+from tests.forecasting.series import fit, promoted, weekly, weekly_signal
 
 
 @pytest.fixture(scope="module")
@@ -196,3 +196,35 @@ def test_undated_rows_after_irregular_times_name_set_output():
     pipeline = make_pipeline(StandardScaler(), LatentODEForecaster(max_iter=3)).fit(X, y)
     with pytest.raises(ValueError, match="set_output"):
         pipeline.predict(X)
+
+
+def with_saturdays(*saturdays):
+    days = pd.bdate_range("2024-01-01", periods=100).union(pd.DatetimeIndex(saturdays))
+    return pd.Series(weekly_signal(days) + np.random.default_rng(0).normal(size=len(days)), days)
+
+
+@pytest.mark.parametrize("n_trained", [101, 15])
+def test_one_stray_saturday_leaves_saturdays_closed(make_quick, n_trained):
+    y = with_saturdays("2024-02-10")
+    model = fit(make_quick(), y[:n_trained]).update(y.index, y)
+    forecast = model.forecast(10)
+    assert forecast.index.tolist() == list(pd.bdate_range("2024-05-20", periods=10))
+    assert_allclose(forecast, weekly_signal(forecast.index), atol=2)
+    assert np.isfinite(model.predict(y.index)).all()
+
+
+def test_saturdays_that_recur_become_working_days(make_quick):
+    y = with_saturdays("2024-05-04", "2024-05-11", "2024-05-18")
+    model = fit(make_quick(), y[:85])
+    for day in range(85, len(y)):
+        model.update(y.index[day : day + 1], y[day : day + 1])
+    assert model.forecast(7).index.day_of_week.tolist() == [0, 1, 2, 3, 4, 5, 0]
+
+
+def test_the_holidays_of_a_custom_business_day_are_skipped_in_phase(make_quick):
+    freq = pd.offsets.CDay(weekmask="Mon Tue Wed Thu Sun", holidays=["2024-02-13", "2024-05-21"])
+    days = pd.date_range("2024-01-01", periods=108, freq=freq)
+    y = pd.Series(weekly_signal(days) + np.random.default_rng(0).normal(size=108), days)
+    model = fit(make_quick(), y[:98])
+    pd.testing.assert_series_equal(model.forecast(10), y[98:], atol=4, rtol=0)
+    assert_allclose(model.sample(10, n_paths=200).mean(axis=1), y[98:], atol=4)

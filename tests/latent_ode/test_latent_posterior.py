@@ -114,6 +114,6 @@ def test_simulated_paths_have_the_conditional_covariance(problem):
     later = np.array([17, 18, 19])
     y = problem.y.copy()
     y[later] = 0
-    paths = problem.filter(y).simulated(later, 40_000, np.random.default_rng(0))
+    paths = problem.filter(y).simulated(later, np.random.default_rng(0).normal(size=(3, 40_000)))
     expected = problem.conditional()[1][later][:, later]
     assert_allclose(np.cov(paths), expected, atol=0.03 * expected.max())

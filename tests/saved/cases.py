@@ -34,6 +34,13 @@ def shops():
     return X, y.rename("orders")
 
 
+def long_table():
+    X, y = shops()
+    X = X.assign(item="bread", area=np.repeat([80, 120], 60), rain=noise(120))
+    X["promotion"] = np.where(X["promotion"], "flyer", "none")
+    return X.reset_index(), y.reset_index(drop=True)
+
+
 def wave():
     index = pd.period_range("2000-01", periods=120, freq="M")
     return pd.DataFrame(index=index), pd.Series(np.sin(np.arange(120) / 3), index)
@@ -58,6 +65,12 @@ CASES = {
     "nvar_transformer": (sr.NVARTransformer, rows),
     "classifier": (lambda: sr.EchoStateClassifier(n_units=8), labelled),
     "direct_forecaster": (lambda: sr.EchoStateForecaster(n_units=8, strategy="direct"), shops),
+    "long_table": (
+        lambda: sr.EchoStateForecaster(
+            n_units=8, series_columns=["shop", "item"], past_features=["rain"], bounds=(0, 90)
+        ),
+        long_table,
+    ),
     "recursive_forecaster": (
         lambda: sr.EchoStateForecaster(n_units=8, strategy="recursive", alpha=1e-4),
         wave,
@@ -80,6 +93,7 @@ def split(name):
     """The rows to fit on, to update with, and to ask about."""
     X, y = CASES[name][1]()
     series = X.index.get_level_values(0) if is_panel(X) else np.zeros(len(y))
+    series = X["shop"].to_numpy() if "shop" in getattr(X, "columns", ()) else series
     left = pd.Series(series).groupby(series).cumcount(ascending=False).to_numpy()
     parts = left >= 10, (left < 10) & (left >= 5), left < 5
     return [(X[part], y[part]) for part in parts]

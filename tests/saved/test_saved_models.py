@@ -1,30 +1,137 @@
 import copy
+import inspect
 import io
 import pickle
 import subprocess
 import sys
+import warnings
 from functools import cache
 
 import joblib
+import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 
 import skreservoir
 from skreservoir._saving import state
+from skreservoir.exceptions import RetrainedWarning
 from tests.saved import cases
 
 fitted = cache(cases.fitted)
 
 
-@pytest.mark.parametrize("name", cases.CASES)
-@pytest.mark.parametrize("version", [1])
-@pytest.mark.filterwarnings("ignore::skreservoir.exceptions.RetrainedWarning")
-def test_a_model_saved_by_an_earlier_release_answers_as_it_did(version, name):
-    model, expected = pickle.loads((cases.FOLDER / f"format_{version}/{name}.pkl").read_bytes())
+def load(version, name):
+    """The content of a file, and the warnings that opening it gave."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        content = pickle.loads((cases.FOLDER / f"format_{version}/{name}.pkl").read_bytes())
+    return content, [each.category for each in caught]
+
+
+FILES = [
+    (version, name)
+    for version in range(1, state.FORMAT_VERSION + 1)
+    for name in cases.CASES
+    if (cases.FOLDER / f"format_{version}/{name}.pkl").exists()
+]
+
+
+@pytest.mark.parametrize(("version", "name"), FILES)
+def test_a_model_saved_by_an_earlier_release_opens_whole(version, name):
+    (model, expected), warned = load(version, name)
     assert vars(model).keys() == vars(fitted(name)).keys()
+    assert model.get_params() == fitted(name).get_params()
+    if warned:
+        assert (warned, hasattr(model, "forecast")) == ([RetrainedWarning], True)
+        _, (X, y), _ = cases.split(name)
+        errors = [np.abs(forecast - y).mean() for forecast in (model.predict(X), expected[0])]
+        assert errors[0] < 1.1 * errors[1] + 1e-3 * y.std()
+        expected = cases.results(name, copy.deepcopy(fitted(name)))
     for actual, wanted in zip(cases.results(name, model), expected, strict=True):
         # Other processors and libraries round differently, and networks run in float32.
         assert_allclose(actual, wanted, rtol=1e-4, atol=1e-5)
+
+
+def test_the_current_format_has_a_file_for_each_case():
+    assert [name for version, name in FILES if version == state.FORMAT_VERSION] == list(cases.CASES)
+
+
+@pytest.mark.parametrize("which", [0, 1], ids=["echo state", "latent ODE saved with a GPU"])
+def test_a_forecaster_of_format_1_keeps_its_rows_ids_and_names(which):
+    models, warned = load(1, "updated_panel")
+    assert warned == [RetrainedWarning] * 2
+    X, y = cases.shops()
+    X = X.assign(
+        price=np.round(2 + cases.noise(120) / 10, 2), size=np.repeat([80, 120], 60), outage=0
+    )
+    y = y.mask(np.arange(120) % 17 == 3)
+    X.loc[y.isna(), "price"] = np.nan
+    rows = X.assign(orders=y)[np.arange(120) % 23 != 5].astype(float)
+    rows = pd.concat([rows, rows.loc[["south"]].rename({"south": "east"})])
+
+    history = models[which].history_
+    values = np.hstack([history.panel.X, history.panel.y])
+    kept = pd.DataFrame(values, history.index(), [*models[which].feature_names_in_, "orders"])
+    pd.testing.assert_frame_equal(
+        kept.dropna(how="all").drop(columns="outage"),
+        rows.drop(columns="outage"),
+        check_index_type=False,
+        check_column_type=False,
+    )
+    future = models[which].future_frame(2).assign(promotion=0, price=2, size=80, outage=0)
+    forecast = pickle.loads(pickle.dumps(models[which])).forecast(2, future)
+    assert (forecast.name, forecast.index.names) == ("orders", ["shop", "date"])
+    assert_allclose(forecast, [50, 55] * 3, atol=2)
+
+
+def test_a_pytz_zone_becomes_a_name():
+    pairs, _ = load(1, "pytz_zone")
+    X, y = cases.rows()
+    assert_allclose(pairs[0][0].predict(X[80:]), pairs[0][1], rtol=1e-6)
+    assert pairs[1][0].forecast(10, X[80:]).index.equals(y.index[80:])
+    assert b"pytz" not in pickle.dumps(pairs)
+
+
+def test_a_saved_search_keeps_its_scorers_and_its_splitter():
+    search, _ = load(1, "search")
+    X, y = cases.shops()
+    assert -2 < search.score(X, y) < 0
+    assert clone(search).fit(X, y).best_params_.keys() == search.best_params_.keys()
+
+
+def test_parameters_that_a_file_lacks_take_their_defaults():
+    (echo, latent), warned = load(1, "unfitted")
+    assert not warned
+    assert echo.get_params() == skreservoir.EchoStateForecaster(alpha=3.0).get_params()
+    assert latent.get_params() == skreservoir.LatentODEForecaster(max_iter=2).get_params()
+
+
+def test_another_model_revision_is_trained_again_without_reading_its_model():
+    model = fitted("long_table")
+    saved = model.__getstate__() | {
+        "model_revision": 0,
+        "derived": {"model_": {"__record__": "gone"}},
+    }
+    opened = object.__new__(type(model))
+    with pytest.warns(RetrainedWarning, match="Save it anew"):
+        opened.__setstate__(saved)
+    X = cases.split("long_table")[1][0]
+    assert_array_equal(opened.predict(X), model.predict(X))
+
+
+class Subclass(skreservoir.EchoStateRegressor):
+    pass
+
+
+def test_a_subclass_is_saved_as_itself():
+    assert type(pickle.loads(pickle.dumps(Subclass()))) is Subclass
+
+
+@pytest.mark.parametrize("name", skreservoir.__all__)
+def test_the_source_of_a_public_class_can_be_read(name):
+    assert inspect.getsource(getattr(skreservoir, name)).startswith(f"class {name}(")
 
 
 def test_every_estimator_has_a_case():
@@ -41,7 +148,7 @@ def test_a_file_holds_only_the_public_name_and_plain_values(name):
             return super().find_class(module, name)
 
     Recorder(io.BytesIO(pickle.dumps(fitted(name)))).load()
-    assert modules - {"builtins", "datetime", "zoneinfo", "pytz"} == {"skreservoir", "numpy"}
+    assert modules - {"builtins"} == {"skreservoir", "numpy"}
 
 
 def test_a_new_process_continues_exactly_from_read_only_files(tmp_path):
@@ -49,6 +156,7 @@ def test_a_new_process_continues_exactly_from_read_only_files(tmp_path):
         joblib.dump(fitted(name), tmp_path / name)
     code = """
 import joblib, sys
+from skreservoir.exceptions import RetrainedWarning
 from tests.saved.cases import CASES, results
 models = {name: joblib.load(f"{sys.argv[1]}/{name}", mmap_mode="r") for name in CASES}
 assert "torch" not in sys.modules

@@ -165,3 +165,57 @@ def test_month_position_matches_pandas():
 def test_times_past_the_range_of_the_unit_are_refused():
     with pytest.raises(ValueError, match="as_unit"):
         continuation(pd.date_range("2000", periods=20, freq="YS", unit="ns"), 1000)
+
+
+def retail_periods(weeks, year_end, starts):
+    ends = pd.date_range("2015-01-01", periods=12, freq=year_end)
+    offsets = pd.to_timedelta(7 * np.cumsum([0, *4 * weeks])[:-1] + starts, unit="D")
+    return pd.DatetimeIndex([end + offset for end in ends for offset in offsets])
+
+
+NEAREST_SATURDAY = pd.offsets.FY5253(weekday=5, startingMonth=1, variation="nearest")
+LAST_SUNDAY = pd.offsets.FY5253(weekday=6, startingMonth=9, variation="last")
+OWN_CONTINUATIONS = {
+    "UTC weeks": pd.date_range("2023", periods=90, freq="W-MON", tz="UTC").tz_convert(
+        "Europe/Berlin"
+    ),
+    "UTC weeks of one winter": pd.date_range(
+        "2023-11", periods=34, freq="W-MON", tz="UTC"
+    ).tz_convert("Europe/Berlin"),
+    "2B": pd.date_range("2024-01-03", periods=50, freq="2B"),
+    "3B without freq": pd.DatetimeIndex(
+        pd.date_range("2024-01-03", periods=50, freq="3B"), freq=None
+    ),
+    "24h": pd.date_range("2024-02-01", periods=64, freq="24h", tz="Europe/Berlin"),
+    "custom month ends": pd.date_range(
+        "2020", periods=50, freq=pd.offsets.CBMonthEnd(holidays=["2021-05-31", "2023-10-31"])
+    ),
+    "4-4-5 of 52 weeks": pd.Timestamp("2020-02-01")
+    + pd.to_timedelta(7 * np.cumsum(14 * [4, 5, 4]), unit="D"),
+    "4-4-5 ends": retail_periods((4, 4, 5), NEAREST_SATURDAY, starts=0),
+    "4-5-4 starts": retail_periods((4, 5, 4), LAST_SUNDAY, starts=1),
+    "fiscal quarters": pd.date_range(
+        "2019", periods=26, freq=pd.offsets.FY5253Quarter(weekday=5, qtr_with_extra_week=4)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", OWN_CONTINUATIONS)
+def test_an_index_gets_its_own_continuation(name):
+    full = OWN_CONTINUATIONS[name]
+    assert_same_times(continuation(full[:-14], 14), full[-14:])
+
+
+@pytest.mark.parametrize(
+    "zone", ["UTC", "+05:30", "-03:00", "dateutil/Europe/Berlin", "Asia/Tokyo"]
+)
+def test_a_zone_is_kept_by_name(zone):
+    full = pd.date_range("2024-03-01", periods=50, tz=zone)
+    assert isinstance(timeline_of(full).calendar.clock.zone, str)
+    assert_same_times(continuation(full[:20], 30), full[20:])
+
+
+def test_one_late_evening_does_not_lengthen_the_day():
+    full = hours(9, 17)
+    late = full[:-14].union(pd.DatetimeIndex(["2024-03-12 18:00"]))
+    assert_same_times(continuation(late, 14), full[-14:])

@@ -1,17 +1,18 @@
 """The echo state forecaster: its parameters, and the choice between its two strategies."""
 
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
 from skreservoir._compat import Interval, StrOptions
 from skreservoir._data.panel import Panel
-from skreservoir._echo_state.base import NOT_NEGATIVE, RESERVOIR_CONSTRAINTS, constraints
+from skreservoir._echo_state.base import NOT_NEGATIVE, RESERVOIR_CONSTRAINTS, constraints, seed_from
 from skreservoir._echo_state.forecaster.closed_loop.clean_dynamics import is_clean
 from skreservoir._echo_state.forecaster.closed_loop.model import fit_recursive
 from skreservoir._echo_state.forecaster.direct import fit_direct
+from skreservoir._echo_state.forecaster.settings import Settings
 from skreservoir._forecasting.base import BaseForecaster
-from skreservoir._forecasting.model import Model
-from skreservoir._time.calendar import Calendar
+from skreservoir._forecasting.model import Context, Model
 
 _AUTO = StrOptions({"auto"})
 
@@ -81,6 +82,13 @@ class EchoStateForecaster(BaseForecaster):
         Recursive only: give the readout an unpenalised intercept.
     time_column : str or int, optional
         The column of X that holds the time, if the index does not.
+    series_columns : str or list of str, optional
+        The columns of X that identify a series, if the index does not.
+    past_features : str or list of str, optional
+        The columns of X that are known only up to the forecast origin.
+    bounds : "auto" or (low, high), default="auto"
+        Limits on every result, with None for an open end. "auto" is a floor at 0 for a series
+        that was never negative, and a ceiling for one that keeps sitting at its highest value.
     n_jobs : int, optional
         Direct only: joblib workers over which shards of a panel are spread, in `fit` and in the
         forecasts that follow it. Results do not depend on it.
@@ -113,7 +121,8 @@ class EchoStateForecaster(BaseForecaster):
     ('direct', (14,), (14, 3))
     """
 
-    _needs_grid = True
+    _continuous = False
+    _model_revision = 2
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **BaseForecaster._parameter_constraints,
         **RESERVOIR_CONSTRAINTS,
@@ -153,6 +162,9 @@ class EchoStateForecaster(BaseForecaster):
         state_noise: float = 0.0,
         fit_intercept: bool = True,
         time_column: str | int | None = None,
+        series_columns: Any = None,
+        past_features: Any = None,
+        bounds: Any = "auto",
         n_jobs: int | None = None,
         random_state: Any = 0,
     ) -> None:
@@ -177,23 +189,30 @@ class EchoStateForecaster(BaseForecaster):
         self.state_noise = state_noise
         self.fit_intercept = fit_intercept
         self.time_column = time_column
+        self.series_columns = series_columns
+        self.past_features = past_features
+        self.bounds = bounds
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def _is_outgrown(self) -> bool:
-        return self.strategy_ == "recursive" and self._choose_strategy(self.history_) == "direct"
+    def _is_outgrown(self, history: Panel) -> bool:
+        return self.strategy_ == "recursive" and self._choose_strategy(history) == "direct"
 
-    def _fit_model(self, history: Panel, calendar: Calendar, seasons: tuple[float, ...]) -> Model:
+    def _fit_model(self, history: Panel, context: Context) -> Model:
         self.strategy_: str = self._choose_strategy(history)
-        if calendar.pattern and isinstance(self.season_length, str):
+        calendar = context.calendar
+        if calendar.pattern and not context.seasons_given:
             # A business that closes at weekends has a week, even where the data is too short to
             # prove it. Its profile is shrunk by the evidence in any case.
-            self.season_lengths_ = seasons = tuple(sorted({*seasons, *calendar.short_cycles}))
-        model = (
-            fit_recursive(self, history, seasons)
-            if self.strategy_ == "recursive"
-            else fit_direct(self, history, calendar, seasons)
+            self.season_lengths_ = tuple(sorted({*context.seasons, *calendar.short_cycles}))
+            context = replace(context, seasons=self.season_lengths_)
+        settings = Settings(
+            reservoir={name: getattr(self, name) for name in RESERVOIR_CONSTRAINTS},
+            seed=seed_from(self.random_state),
+            **{name: getattr(self, name) for name in Settings.FROM_PARAMETERS},
         )
+        fit = fit_recursive if self.strategy_ == "recursive" else fit_direct
+        model = fit(settings, history, context)
         self.alpha_ = model.alpha
         return model
 

@@ -24,7 +24,7 @@ def is_clean(history: Panel) -> bool:
     Series with regressors never count: their past may only seem to explain them. Nor does a
     panel with a series too short to check, which would get the narrow intervals of the others.
     """
-    if history.X.shape[1] or history.lengths.min() <= max(_LAGS):
+    if history.X.shape[1] or history.past.shape[1] or history.lengths.min() <= max(_LAGS):
         return False
     sample = np.unique(np.linspace(0, history.n_series - 1, _MOST_SERIES).astype(np.int64))
     series = [history.shard(i, i + 1).y[-_MOST_WINDOWS // len(sample) :] for i in sample]

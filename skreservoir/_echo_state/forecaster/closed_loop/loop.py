@@ -40,10 +40,10 @@ def lagged_inputs(panel: Panel, first: Floats | float = 0.0) -> Floats:
     return inputs
 
 
-def unobserved(lengths: Ints, like: Panel) -> Panel:
+def unobserved(lengths: Ints, n_targets: int, n_regressors: int) -> Panel:
     """Series of `lengths` rows with no observations, and regressors at their mean."""
     n_rows = lengths.sum()
-    y, X = np.full((n_rows, like.y.shape[1]), np.nan), np.zeros((n_rows, like.X.shape[1]))
+    y, X = np.full((n_rows, n_targets), np.nan), np.zeros((n_rows, n_regressors))
     return Panel(bounds_of(lengths), np.zeros(n_rows), y, X)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.interpolate import make_interp_spline
 
 from skreservoir._data.panel import Panel, ranges
-from skreservoir._echo_state.base import reservoir_of, seed_from, washout_rows
+from skreservoir._echo_state.base import washout_rows
 from skreservoir._echo_state.forecaster.closed_loop.loop import (
     Position,
     fenced,
@@ -21,6 +21,8 @@ from skreservoir._echo_state.forecaster.closed_loop.loop import (
     run,
     unobserved,
 )
+from skreservoir._echo_state.forecaster.settings import Settings, is_auto
+from skreservoir._forecasting.backtest import rolling_origins
 from skreservoir._reservoir import Accumulator, Readout, Reservoir, accumulate
 from skreservoir._typing import Floats, Ints
 
@@ -56,7 +58,7 @@ _EXACT_SCORE = -4.0
 class Choice:
     """A readout that was fitted to all rows, and `held_out_readout`, which saw none of the end."""
 
-    settings: dict[str, Any]
+    candidate: dict[str, Any]
     reservoir: Reservoir
     alpha: float
     readout: Readout
@@ -65,24 +67,22 @@ class Choice:
     penalty: float
 
 
-def choose(estimator: Any, panel: Panel) -> Choice:
-    """The best closed loop for the scaled `panel` that the estimator's parameters allow."""
-    seed = seed_from(estimator.random_state)
+def choose(settings: Settings, panel: Panel) -> Choice:
+    """The best closed loop for the scaled `panel` that the settings allow."""
     candidates: list[dict[str, Any]] = []
     for candidate in _CANDIDATES:
-        settings = {k: v for k, v in (_SHARED | candidate).items() if _is_auto(estimator, k)}
-        if settings not in candidates:
-            candidates.append(settings)
+        if (open_values := settings.left_open(_SHARED | candidate)) not in candidates:
+            candidates.append(open_values)
 
     def best(candidates: list[dict[str, Any]], panel: Panel, filled: Panel) -> Choice:
-        trials = (_trial(estimator, settings, seed, panel, filled) for settings in candidates)
+        trials = (_trial(settings, candidate, panel, filled) for candidate in candidates)
         return min(trials, key=_loss)
 
     sample = _sample(panel)
     choice = best(candidates, sample, _interpolated(sample))
     for _ in range(_GAP_ROUNDS if np.isnan(sample.y).any() else 0):
         choice = min(choice, best(candidates, sample, _filled(choice, sample)), key=_loss)
-    return choice if sample is panel else best([choice.settings], panel, _filled(choice, panel))
+    return choice if sample is panel else best([choice.candidate], panel, _filled(choice, panel))
 
 
 def held_out_errors(choice: Choice, panel: Panel) -> Floats:
@@ -102,33 +102,31 @@ def _loss(choice: Choice) -> float:
     return choice.score + choice.penalty
 
 
-def _trial(
-    estimator: Any, settings: dict[str, Any], seed: int, panel: Panel, filled: Panel
-) -> Choice:
+def _trial(settings: Settings, candidate: dict[str, Any], panel: Panel, filled: Panel) -> Choice:
     """The best alpha for one reservoir. `filled` is `panel` with stand-ins for its gaps."""
     n_targets = panel.y.shape[1]
-    reservoir = reservoir_of(estimator, n_targets + panel.X.shape[1], seed=seed, **settings)
-    searched = _is_auto(estimator, "alpha")
+    reservoir = settings.draw(n_targets + panel.X.shape[1], **candidate)
+    searched = is_auto(settings.alpha)
     accumulator = Accumulator(
         reservoir.n_features,
         n_targets,
-        solver=estimator.solver,
-        alpha=0.0 if searched else estimator.alpha,
+        solver=settings.solver,
+        alpha=0.0 if searched else settings.alpha,
     )
-    inputs, rng = lagged_inputs(filled), np.random.default_rng(seed)
+    inputs, rng = lagged_inputs(filled), np.random.default_rng(settings.seed)
     moments = []
-    for weights in _early_and_late_rows(estimator.washout, reservoir, panel):
+    for weights in _early_and_late_rows(settings.washout, reservoir, panel):
         accumulate(
             *(reservoir, accumulator, inputs, panel.y, panel.bounds),
             weights=weights.astype(np.float64),
-            noise=estimator.state_noise,
+            noise=settings.state_noise,
             rng=rng,
         )
         moments.append(accumulator.moments())
     if not np.isfinite(moments[1].matrix).all():
         raise ValueError("The states overflowed. Lower spectral_radius, or use activation='tanh'.")
-    alphas = (moments[0].trace or 1.0) * _RELATIVE_ALPHAS if searched else [estimator.alpha]
-    held_out, final = (m.solve_path(alphas, estimator.fit_intercept) for m in moments)
+    alphas = (moments[0].trace or 1.0) * _RELATIVE_ALPHAS if searched else [settings.alpha]
+    held_out, final = (m.solve_path(alphas, settings.fit_intercept) for m in moments)
 
     runs = _FreeRuns(reservoir, panel, filled, _SCORED_RUNS)
     # With few rows held out the scores are mostly luck, so a lighter penalty has to earn its place.
@@ -143,7 +141,7 @@ def _trial(
             break
     i = (scores + penalties).argmin()
     return Choice(
-        settings, reservoir, float(alphas[i]), final[i], held_out[i], scores[i], penalties[i]
+        candidate, reservoir, float(alphas[i]), final[i], held_out[i], scores[i], penalties[i]
     )
 
 
@@ -152,7 +150,8 @@ def _instability(reservoir: Reservoir, readout: Readout, series: Panel) -> float
     limits, n_rows = fenced(series), min(len(series.y), _MOST_SEARCHED_ROWS)
     past = series.stretches(series.bounds[1:] - n_rows, np.array([n_rows]))
     fitted, end = run(reservoir, readout, past, Position.at_rest(reservoir, past), limits)
-    future = run(reservoir, readout, unobserved(np.array([_TRIAL_RUN_STEPS]), past), end, limits)[0]
+    ahead = unobserved(np.array([_TRIAL_RUN_STEPS]), past.y.shape[1], past.X.shape[1])
+    future = run(reservoir, readout, ahead, end, limits)[0]
     varies = limits[0, 0] < limits[0, 1]
     if np.isin(fitted[n_rows // 2 :, varies], limits).any():
         return _DERAILMENT_PENALTY
@@ -168,13 +167,12 @@ class _FreeRuns:
     def __init__(self, reservoir: Reservoir, panel: Panel, filled: Panel, n_runs: int) -> None:
         held_out = _held_out(panel)
         self._n_leads = int(np.clip(held_out.max() * 2 // 3, 1, _LONGEST_LEAD))
-        n_origins = np.maximum(held_out - self._n_leads // 2, np.minimum(held_out, 1))
-        origins = ranges(panel.bounds[1:] - held_out, n_origins)
-        origins = origins[np.linspace(0, len(origins) - 1, min(n_runs, len(origins))).astype(int)]
-        series = np.searchsorted(panel.bounds, origins, side="right") - 1
-        run_up = _RUN_UP if np.isnan(panel.y).any() else 0
-        starts = np.maximum(origins - run_up, panel.bounds[series] + 1)
-        stops = np.minimum(origins + self._n_leads, panel.bounds[series + 1])
+        run_up, everyone = _RUN_UP if np.isnan(panel.y).any() else 0, np.arange(panel.n_series)
+        folds = rolling_origins(
+            panel, everyone, held_out, n_runs, self._n_leads, run_up, n_last=self._n_leads // 2
+        )
+        series, origins, stops = folds.series, folds.cuts, folds.stops
+        starts = np.maximum(folds.starts, panel.bounds[series] + 1)
 
         self._reservoir, self._limits = reservoir, fenced(panel)[series]
         self._start = Position(_states_at(reservoir, filled, series, starts), filled.y[starts - 1])
@@ -236,11 +234,6 @@ def _early_and_late_rows(
     early = usable & (place < np.repeat(panel.lengths - _held_out(panel), panel.lengths))
     early = early if early.any() else usable
     return early, usable & ~early
-
-
-def _is_auto(estimator: Any, name: str) -> bool:
-    value = getattr(estimator, name)
-    return isinstance(value, str) and value == "auto"
 
 
 def _sample(panel: Panel) -> Panel:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -50,20 +49,22 @@ class ErrorProcess:
         correction = np.exp(_WEIGHT_OF_MEASURED * weight * reach * np.clip(misfit, -2, 2))
         return np.sqrt(self.variance(lead) / first) * correction
 
-    def scores(self, lead: Ints, starts: Ints, draw: Callable[[int], Floats]) -> Floats:
+    def scores(
+        self, lead: Ints, starts: Ints, shocks: Floats, offsets: Floats, tilts: Floats
+    ) -> Floats:
         """Standard normal paths over consecutive leads, with a new series at each of `starts`.
 
-        ``draw(n)`` gives standard normal numbers of shape (n, n_paths).
+        The draws have the shape (n_rows, n_paths), and the last two are constant within a series.
         """
         lengths = np.diff(starts, append=len(lead))
-        step = lead - np.repeat(lead[starts] - 1, lengths)
+        step = np.arange(1, len(lead) + 1) - np.repeat(starts, lengths)
         # What happened between the last observation and the first lead joins the offset.
         untilted = replace(self, tilt=np.zeros(len(lead)))
         offset = np.repeat(np.maximum(untilted.variance(lead)[starts] - 1, 0), lengths)
         slope = np.sqrt(self.tilt) * lead
-        paths = np.repeat(draw(len(starts)), lengths, axis=0) * np.sqrt(offset)[:, None]
-        paths += np.repeat(draw(len(starts)), lengths, axis=0) * slope[:, None]
-        _accumulate(draw(len(lead)), step, self.gain, self.persistence, paths)
+        paths = np.ascontiguousarray(offsets * np.sqrt(offset)[:, None])
+        paths += tilts * slope[:, None]
+        _accumulate(np.ascontiguousarray(shocks), step, self.gain, self.persistence, paths)
         return paths / np.sqrt(replace(untilted, offset=offset).variance(step) + slope**2)[:, None]
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -131,17 +131,12 @@ class Uncertainty:
             )
         return values
 
-    def paths(self, answers: Predictive, starts: Ints, draw: Callable[[int], Floats]) -> Floats:
-        """Paths of y over consecutive steps, with a new series at each of `starts`.
-
-        ``draw(n)`` gives standard normal numbers of shape (n, n_paths).
-        """
-        lengths = np.diff(starts, append=len(answers.lead))
-        scores = answers.process.scores(answers.lead, starts, draw)
+    def scores(self, answers: Predictive, starts: Ints, *draws: Floats) -> Floats:
+        """Normal paths over consecutive steps, with a new series at each of `starts`."""
+        innovations, fresh, offsets, tilts, common = draws
+        scores = answers.process.scores(answers.lead, starts, innovations, offsets, tilts)
         scores *= np.sqrt(max(1 - self.independent - self.common, 0))
-        scores += np.sqrt(self.independent) * draw(len(scores))
-        scores += np.repeat(np.sqrt(self.common) * draw(len(starts)), lengths, axis=0)
-        return self.values(answers, scores.T)
+        return (scores + np.sqrt(self.independent) * fresh + np.sqrt(self.common) * common).T
 
 
 def _orders(mean: Floats, deviation: Floats, order_size: Floats, scores: Floats) -> Floats:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from skreservoir._data.table import read_table
 from skreservoir._forecasting.base import BaseForecaster
 from skreservoir._time.axis import as_pandas, is_time_index
 from skreservoir._typing import Floats, Ints
@@ -17,6 +17,8 @@ from skreservoir._typing import Floats, Ints
 
 def last_step(estimator: Any, X: Any = None) -> tuple[Any, Any]:
     """The estimator inside any searches and Pipelines, and X as it arrives there."""
+    if isinstance(estimator, FrozenEstimator):
+        return last_step(estimator.estimator, X)
     if _is_search(estimator):
         return last_step(estimator.best_estimator_, X)
     if isinstance(estimator, Pipeline):
@@ -49,9 +51,10 @@ def forecast(
 
     if isinstance(estimator, BaseForecaster):
         X = with_times(X, times)
-        if steps is not None and read_table(X, None, estimator.time_column_).axis is None:
-            later = estimator.history_.last_time[0] + steps
-            X = with_times(X, estimator.timeline_.index(np.zeros_like(steps), later).rename("time"))
+        history = estimator.history_
+        if steps is not None and estimator._locate(X).axis is None:
+            later = history.panel.last_time[0] + steps
+            X = with_times(X, history.timeline.index(np.zeros_like(steps), later).rename("time"))
     points = np.asarray(estimator.predict(X), dtype=np.float64)
     points = points.reshape(len(points), -1, 1)
     if not len(levels):
@@ -72,7 +75,9 @@ def with_times(X: Any, times: pd.Index | None) -> Any:
 
 def update(estimator: Any, X: Any, y: Any) -> None:
     """Show later rows to every part of `estimator` that keeps a state."""
-    if _is_search(estimator):
+    if isinstance(estimator, FrozenEstimator):
+        update(estimator.estimator, X, y)
+    elif _is_search(estimator):
         update(estimator.best_estimator_, X, y)
     elif not _keeps_state(estimator):
         return
@@ -93,6 +98,13 @@ def update(estimator: Any, X: Any, y: Any) -> None:
         estimator.update(X, y)
     else:
         estimator.update(X)
+
+
+def frozen_states(estimator: Any) -> list[Any]:
+    """The parts of `estimator` that keep a state, but that ``fit`` would leave as they are."""
+    parts = [estimator, *estimator.get_params().values()]
+    frozen = [part.estimator for part in parts if isinstance(part, FrozenEstimator)]
+    return [part for part in frozen if _keeps_state(part)]
 
 
 def _is_search(estimator: Any) -> bool:

@@ -1,0 +1,85 @@
+"""Bringing series and columns to unit size, and back."""
+
+import numpy as np
+
+from skreservoir._data.panel import Panel
+from skreservoir._typing import Floats
+
+Scaling = np.ndarray
+"""A structured array with the fields of `SCALING`, and an entry for each series.
+
+Values are divided by `unit`, given the Box-Cox `power` between `low` and `high`, and standardised
+by `center` and `scale`. Beyond those limits the transform goes on straight, so that it takes any
+value and its inverse cannot explode.
+"""
+
+SCALING = [(name, float) for name in ("unit", "power", "low", "high", "center", "scale")]
+POWERS = (1.0, 0.5, 0.0)
+
+_ROUNDING = 1e-12
+
+
+def fit_scaling(panel: Panel, power: float = 1.0) -> Scaling:
+    """Standardise each target of each series after one of `POWERS`: (n_series, n_targets)."""
+    scaling = np.zeros((panel.n_series, panel.y.shape[1]), SCALING)
+    unit = panel.mean(np.abs(panel.y))
+    scaling["unit"] = unit = np.where(unit > 0, unit, 1.0)
+    lowest, highest = (np.nan_to_num(panel.reduce(f, panel.y)) / unit for f in (np.fmin, np.fmax))
+    scaling["low"], scaling["high"] = np.clip(lowest / 2, 0.02, 0.5), np.maximum(2 * highest, 2)
+    scaling["power"], scaling["scale"] = power, 1.0
+    values = to_scaled(scaling, panel.series, panel.y)
+    scaling["center"] = panel.mean(values)
+    spread = np.sqrt(panel.mean((values - panel.by_row(scaling["center"])) ** 2))
+    scaling["scale"] = np.where(spread > _ROUNDING, spread, 1.0)
+    return scaling
+
+
+def to_scaled(scaling: Scaling, series: np.ndarray, y: Floats) -> Floats:
+    unit, power, low, high, center, scale = (scaling[name][series] for name, _ in SCALING)
+    y = y / unit
+    if (scaling["power"] == 1).all():
+        return (y - 1 - center) / scale
+    inside = np.where(power == 1, 1.0, np.clip(y, low, high))
+    return (_box_cox(inside, power) + (y - inside) * inside ** (power - 1) - center) / scale
+
+
+def from_scaled(scaling: Scaling, series: np.ndarray, values: Floats) -> Floats:
+    unit, power, low, high, center, scale = (scaling[name][series] for name, _ in SCALING)
+    values = center + scale * values
+    curve = np.clip(values, *_box_cox(np.where(power == 1, 1.0, [low, high]), power))
+    inside = np.where(power == 0, np.exp(curve), (1 + curve / 2) ** 2)
+    return unit * (inside + (values - curve) * inside ** (1 - power))
+
+
+def deviation(scaling: Scaling) -> Floats:
+    """For the power 1: each series' standard deviation, or its size if it is constant."""
+    return scaling["unit"] * scaling["scale"]
+
+
+def log_slopes(scaling: Scaling, panel: Panel) -> Floats:
+    """The mean log slope of `to_scaled` over each series of one target."""
+    y = np.maximum(panel.y[:, 0] / panel.by_row(scaling["unit"]), panel.by_row(scaling["low"]))
+    return (scaling["power"] - 1) * panel.mean(np.log(y)) - np.log(scaling["scale"])
+
+
+def standardisation(inputs: np.ndarray) -> tuple[Floats, Floats]:
+    """Each column's mean and standard deviation.
+
+    A constant column gets an infinite scale: nothing is learned about it, so it must not move
+    the states when it changes later.
+    """
+    origin = inputs[0].astype(np.float64)
+    total, squares = np.zeros((2, inputs.shape[1]))
+    step = 1 + 2**18 // max(inputs.shape[1], 1)
+    for start in range(0, len(inputs), step):
+        offsets = np.subtract(inputs[start : start + step], origin, order="F")
+        total += np.einsum("ij->j", offsets)
+        squares += np.einsum("ij,ij->j", offsets, offsets)
+    shift = total / len(inputs)
+    deviation = np.sqrt(np.maximum(squares / len(inputs) - shift**2, 0))
+    return origin + shift, np.where(deviation > 1e-14 * np.abs(origin), deviation, np.inf)
+
+
+def _box_cox(y: Floats, power: Floats) -> Floats:
+    """The power 1 is left to the straight part, so `y` is 1 there."""
+    return np.where(power == 0, np.log(y), 2 * np.sqrt(y) - 2)

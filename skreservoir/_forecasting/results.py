@@ -1,0 +1,71 @@
+"""Points, quantiles and paths for a query, from any model: complete, and within bounds."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtri
+
+from skreservoir._data.history import History
+from skreservoir._data.limits import check_size
+from skreservoir._data.panel import Panel
+from skreservoir._forecasting.cold_start import cold_starts, observed_only
+from skreservoir._forecasting.model import Model
+from skreservoir._forecasting.paths import Shocks
+from skreservoir._typing import Bools, Floats
+
+
+@dataclass(frozen=True)
+class Results:
+    """Each result has the shape (n_rows, n_targets), and then any axis of its own."""
+
+    model: Model
+    history: History
+    bounds: Floats
+    query: Panel
+
+    def points(self) -> Floats:
+        values = self._empty(1)
+        if self._shown.any():
+            values[0, self._shown] = self.model.predict(*self._panels)
+        return self._completed(values, np.zeros(values.shape))[..., 0]
+
+    def quantiles(self, levels: Floats) -> Floats:
+        values = self._empty(len(levels))
+        scores = np.broadcast_to(ndtri(levels)[:, None, None], values.shape)
+        if self._shown.any():
+            predictive = self.model.predictive(*self._panels)
+            values[:, self._shown] = predictive.values(scores[:, : self._shown.sum()])
+        return self._completed(values, scores)
+
+    def paths(self, n_paths: int, rng: np.random.Generator) -> Floats:
+        values = self._empty(n_paths)
+        if self._shown.any():
+            predictive = self.model.predictive(*self._panels)
+            shocks = Shocks.of(self.model, *self._panels, n_paths, rng)
+            values[:, self._shown] = predictive.values(predictive.scores(shocks))
+        if self.history.observed.all():
+            return self._completed(values, values)
+        # What is unknown about a new series is mostly its level, which lasts.
+        n_targets = values.shape[2]
+        unrelated = np.zeros((self.query.n_series, n_targets, 0)), np.eye(n_targets)
+        return self._completed(values, Shocks(self.query, *unrelated, n_paths, rng).by_series())
+
+    @cached_property
+    def _panels(self) -> tuple[Panel, Panel]:
+        history, query = observed_only(self.history, self.query)
+        return history, query
+
+    @cached_property
+    def _shown(self) -> Bools:
+        return self.query.by_row(self.history.is_started)
+
+    def _empty(self, n: int) -> Floats:
+        shape = n, len(self.query.time), self.history.targets.n_targets
+        check_size(n * shape[1] * shape[2], "This forecast")
+        return np.empty(shape)
+
+    def _completed(self, values: Floats, scores: Floats) -> Floats:
+        for start in cold_starts(self.model, self.history, self.query):
+            values[:, start.rows, start.target] = start.values(scores[:, start.rows, start.target])
+        return np.moveaxis(np.clip(values, *self.bounds[:, self.query.series], out=values), 0, -1)

@@ -1,0 +1,160 @@
+"""scikit-learn's scorers, searches and meta-estimators give right scores, or advice that works."""
+
+import re
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.ensemble import StackingRegressor
+from sklearn.experimental import enable_halving_search_cv  # noqa: F401
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import (
+    GridSearchCV,
+    HalvingGridSearchCV,
+    TimeSeriesSplit,
+    cross_val_score,
+)
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from skreservoir import EchoStateForecaster, EchoStateRegressor, EchoStateRegressorCV, metrics
+from skreservoir.model_selection import backtest
+from tests.forecasting.series import fit, promoted, weekly
+
+
+def joint():
+    X, y = promoted()
+    return X, pd.DataFrame({"units": y, "cash": -50 * y})
+
+
+def test_a_forecaster_matches_targets_by_name(make_quick):
+    X, y = joint()
+    models = [make_quick().fit(X[:130], y[:130]) for _ in range(2)]
+    scores = []
+    for model, given in zip(models, (y, y[["cash", "units"]]), strict=True):
+        model.update(X[130:140], given[130:140])
+        scores.append(
+            [model.score(X[140:], given[140:]), metrics.mae_scorer(model, X[140:], given[140:])]
+        )
+    assert scores[0] == scores[1]
+    with pytest.raises(ValueError, match="y has the columns"):
+        models[0].score(X, y.rename(columns={"cash": "cost"}))
+
+
+@pytest.mark.parametrize("regressor", [EchoStateRegressor, EchoStateRegressorCV])
+def test_a_regressor_matches_targets_by_name(regressor):
+    X, y = joint()
+    scores = []
+    for given in (y, y[["cash", "units"]]):
+        model = regressor(n_units=20).fit(X[:130], y[:130])
+        model = getattr(model, "best_estimator_", model).partial_fit(X[130:140], given[130:140])
+        scores.append(
+            [model.score(X[140:], given[140:]), metrics.mae_scorer(model, X[140:], given[140:])]
+        )
+    assert scores[0] == scores[1]
+
+
+@pytest.mark.parametrize("scorer", ["mae", "rmse", "smape", "nrmse", "mase"])
+def test_our_scorers_use_the_dates_of_y_behind_a_scaler(scorer):
+    X, y = (data.drop(data.index[[141, 142, 148]]) for data in promoted())
+    scoring = (
+        metrics.make_mase_scorer(y) if scorer == "mase" else getattr(metrics, f"{scorer}_scorer")
+    )
+    cv = TimeSeriesSplit(2, test_size=7, gap=3)
+    scores = [
+        cross_val_score(model, X, y, cv=cv, scoring=scoring, error_score="raise")
+        for model in (EchoStateForecaster(), make_pipeline(StandardScaler(), EchoStateForecaster()))
+    ]
+    assert_allclose(*scores, rtol=1e-3)
+
+
+def test_a_search_with_the_default_folds_has_finite_scores(make_quick):
+    y = weekly(140)
+    search = GridSearchCV(make_quick(), {"season_length": [None, 7]}, error_score="raise")
+    assert search.fit(y.index, y).best_params_ == {"season_length": 7}
+    assert search.cv_results_["split0_test_score"][1] > 0.8
+
+
+@pytest.mark.parametrize("strategy", ["direct", "recursive"])
+def test_times_before_the_first_row_get_a_forecast_and_a_band(strategy):
+    y = weekly(140)
+    model = fit(EchoStateForecaster(strategy=strategy), y[20:])
+    low, middle, high = model.predict_quantiles(y.index[:20], (0.01, 0.5, 0.99)).T
+    assert_allclose(middle, 100, atol=16)
+    assert ((low < y[:20]) & (y[:20] < high)).mean() > 0.85
+
+
+@pytest.mark.parametrize("refit", [False, True])
+@pytest.mark.parametrize("dated", [True, False])
+def test_a_frozen_forecaster_is_backtested_and_left_alone(make_quick, refit, dated):
+    y = weekly(100, noise=3) if dated else weekly(100, noise=3).reset_index(drop=True)
+    model, cv = make_quick().fit(None, y[:79]), TimeSeriesSplit(3, test_size=7)
+    before = joblib.hash(model)
+    folds = backtest(FrozenEstimator(model), None, y, cv=cv, refit=refit)
+    assert joblib.hash(model) == before
+    assert_allclose(
+        folds["forecast"], backtest(make_quick(), None, y, cv=cv, refit=False)["forecast"]
+    )
+
+
+@pytest.mark.parametrize("estimator", [EchoStateForecaster, EchoStateRegressor])
+def test_a_frozen_model_that_has_seen_the_folds_is_refused(estimator):
+    X, y = promoted()
+    with pytest.raises(ValueError, match="without FrozenEstimator, with refit=False"):
+        backtest(FrozenEstimator(estimator().fit(X, y)), X, y, refit=False)
+
+
+@pytest.mark.parametrize("estimator", [EchoStateForecaster, EchoStateRegressor])
+def test_a_halving_search_must_not_shuffle_undated_rows(estimator):
+    X, y = (data.reset_index(drop=True) for data in promoted())
+    settings = {"cv": TimeSeriesSplit(2, test_size=14), "error_score": "raise", "random_state": 0}
+    search = HalvingGridSearchCV(estimator(), {"alpha": [0.1, 1.0, 10.0]}, **settings)
+    with pytest.raises(ValueError, match='resource="n_units"'):
+        search.fit(X, y)
+    search.set_params(resource="n_units", max_resources=30).fit(X, y)
+    expected = cross_val_score(search.best_estimator_, X, y, cv=settings["cv"])
+    assert search.best_score_ == pytest.approx(expected.mean())
+
+
+def test_a_forecaster_can_be_stacked(make_quick):
+    X, y = promoted()
+    stack = StackingRegressor([("model", make_quick()), ("ridge", Ridge())], cv=3)
+    assert_allclose(stack.fit(X[:140], y[:140]).predict(X[140:]), y[140:], atol=3)
+
+
+def advice_of(call):
+    with pytest.raises(ValueError, match="`") as error:
+        call()
+    return re.search("`(.*)`", str(error.value))[1]
+
+
+@pytest.mark.parametrize(
+    ("freq", "spell"),
+    [
+        ("W-MON", lambda dates: dates.strftime("%G%V")),
+        ("D", lambda dates: dates.strftime("%Y%m%d")),
+        ("MS", lambda dates: dates.strftime("%Y%m")),
+        ("QS", lambda dates: 10 * dates.year + dates.quarter),
+    ],
+    ids=["weeks", "days", "months", "quarters"],
+)
+def test_the_advice_on_dates_written_as_numbers_works(make_quick, freq, spell):
+    dates = pd.date_range("2020-11-01", periods=41, freq=freq)
+    times, y = spell(dates[:40]).astype(int), weekly(40).to_numpy()
+    cured = eval(advice_of(lambda: make_quick().fit(times, y)), {"pd": pd, "times": times})
+    following = make_quick().fit(cured, pd.Series(y, cured)).forecast(1).index
+    assert (following.to_timestamp() if freq == "QS" else following)[0] == dates[40]
+
+
+@pytest.mark.parametrize("estimator", [EchoStateForecaster, EchoStateRegressor])
+@pytest.mark.parametrize("lengths", [(30, 30), (30, 20)], ids=["array", "list"])
+def test_the_advice_on_sequences_works(estimator, lengths):
+    X = [np.random.default_rng(i).normal(size=(n, 2)) for i, n in enumerate(lengths)]
+    y = [each[:, :1] for each in X]
+    X, y = (np.array(X), np.array(y)) if len(set(lengths)) == 1 else (X, y)
+    advice = advice_of(lambda: estimator().fit(X, y))
+    X, y = (eval(advice, {"pd": pd, "X": data, "y": data}) for data in (X, y))
+    assert estimator().fit(X, y).score(X, y) > 0.8
