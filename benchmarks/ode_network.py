@@ -98,14 +98,21 @@ def adjoint(run: Run) -> tuple[pd.DataFrame, str]:
     return table, "Memory is the rise in the peak resident size, on Linux."
 
 
+class _TanhField(torch.nn.Module):
+    def __init__(self, weights: np.ndarray) -> None:
+        super().__init__()
+        self.weights = torch.nn.Parameter(torch.tensor(weights))
+
+    def forward(self, t: torch.Tensor, z: torch.Tensor) -> torch.Tensor:
+        return (z @ self.weights[0]).tanh() @ self.weights[1]
+
+
 def _gradient(solver: Solver) -> np.ndarray:
     rng = np.random.default_rng(0)
     start = torch.tensor(rng.normal(size=(64, 8)))
-    weights = torch.tensor(rng.normal(0, 0.4, (2, 8, 8)), requires_grad=True)
-    path = solve(
-        lambda t, h: (h @ weights[0]).tanh() @ weights[1], start, [0, 1], solver, [weights]
-    )
-    return torch.autograd.grad(path[-1].square().mean(), weights)[0].numpy()
+    field = _TanhField(rng.normal(0, 0.4, (2, 8, 8)))
+    path = solve(field, start, [0, 1], solver)
+    return torch.autograd.grad(path[-1].square().mean(), field.weights)[0].numpy()
 
 
 def _megabytes_to_fit(n_steps: int, adjoint: bool) -> float:

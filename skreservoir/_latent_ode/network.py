@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from skreservoir._data.selection import thinned
 from skreservoir._latent_ode.profiles import Profiles, scaled_targets
 from skreservoir._ode_parameters import warn_of_divergence
 from skreservoir._saving.records import record
-from skreservoir._torch.architecture import Architecture, Segments
+from skreservoir._torch.architecture import Architecture, Segments, Sizes
 from skreservoir._torch.settings import Evaluations, Schedule, Solver
 from skreservoir._typing import Floats, Ints
 
@@ -22,12 +23,16 @@ if TYPE_CHECKING:
 _CONTEXT_LENGTH = 128
 _N_DRAWS = 6
 
+# Building the modules takes longer than a small forecast. They are kept out of the saved values.
+_predictors: WeakKeyDictionary[TrainedNetwork, Predictor] = WeakKeyDictionary()
+
 
 @record("ode_network")
 class TrainedNetwork:
     """`window` is the network's unit of time, in steps.
 
     A correction adds to the linear forecast. Any other network forecasts the series itself.
+    `weights` is the module's `state_dict`. Before training it is empty, and `sizes` is None.
     """
 
     architecture: Architecture
@@ -35,11 +40,25 @@ class TrainedNetwork:
     solver: Solver
     window: float
     is_correction: bool
+    sizes: Sizes | None = None
+
+    @property
+    def loadings(self) -> Floats:
+        """The weights of the decoder's last layer, of shape (n_members, n_inputs, n_outputs)."""
+        return self.weights["decoder.output.weight"]
+
+    @property
+    def log_noise(self) -> Floats:
+        """At a window's origin and its growth in a window, of shape (n_members, 2, n_targets)."""
+        return self.weights["log_noise"]
 
     def predictor(self) -> Predictor:
         from skreservoir._torch.latent import Predictor
 
-        return Predictor(self.architecture, self.weights, self.solver)
+        if self not in _predictors:
+            assert self.sizes is not None
+            _predictors[self] = Predictor(self.architecture, self.sizes, self.solver, self.weights)
+        return _predictors[self]
 
     def mean(self, windows: Segments) -> Floats:
         return self.predictor().decoded(windows).mean(axis=0)
@@ -71,36 +90,26 @@ class Training:
     def run(
         self, blank: TrainedNetwork, windows: Segments, held_out: Segments | None
     ) -> TrainedNetwork:
-        from skreservoir._torch.latent import train_network
+        from skreservoir._torch.latent import LatentODE, train_network
+        from skreservoir._torch.tensors import load_arrays
 
-        start = blank.architecture.first_weights(windows, self.rng)
+        sizes = windows.sizes
+        network = LatentODE(blank.architecture, sizes, blank.solver, self.rng, self.evaluations)
         if self.earlier is not None:
-            if _shapes(self.earlier.weights) != _shapes(start):
+            try:
+                load_arrays(network, self.earlier.weights)
+            except RuntimeError as mismatch:
                 raise ValueError(
                     "warm_start needs the sizes, targets and regressors of the earlier fit. "
                     "Set warm_start=False to start again."
-                )
-            start = self.earlier.weights
+                ) from mismatch
         trained = train_network(
-            blank.architecture,
-            start,
-            blank.solver,
-            windows,
-            held_out,
-            self.schedule,
-            self.batch_size,
-            self.device,
-            self.rng,
-            self.evaluations,
+            network, windows, held_out, self.schedule, self.batch_size, self.device, self.rng
         )
         if trained.diverged:
             warn_of_divergence()
         self.loss_curve, self.held_out_curve = trained.loss_curve, trained.held_out_curve
-        return replace(blank, weights=trained.weights)
-
-
-def _shapes(weights: dict[str, np.ndarray]) -> dict[str, tuple[int, ...]]:
-    return {name: array.shape for name, array in weights.items()}
+        return replace(blank, weights=trained.weights, sizes=sizes)
 
 
 def context_of(

@@ -103,7 +103,7 @@ class Structured:
         part, system = self.parts[0], self.parts[0].system
         network = self.network
         if network and self.weight > 0.5 and not network.is_correction:
-            loudness = (network.weights["decoder0"][0, :-1] ** 2).sum(axis=1)
+            loudness = (network.loadings[0] ** 2).sum(axis=1)
             return (len(self.parts) * system.size + np.argsort(-loudness)[:2]).tolist()
         if not len(system.frequencies):
             return [system.level, system.level + 1]

@@ -129,7 +129,7 @@ class Textbook:
 
     def _noise(self, known: Panel, query: Panel) -> Floats:
         """The learned noise at the middle of a window, which grows away from the data."""
-        base, growth = self.network.weights["noise"].mean(axis=0)
+        base, growth = self.network.log_noise.mean(axis=0)
         distance = np.minimum(distance_to_data(known, query) / self.network.window, _REACH)
         return np.exp(base + growth / 2) * np.sqrt(1 + distance)[:, None]
 

@@ -16,6 +16,8 @@ def _from_format_1(state: Plain) -> Plain:
         if attributes.get(name):
             clock = attributes[name]["calendar"]["clock"]
             clock["zone"] = zone_name(clock["zone"])
+    if {"solver_", "weights_"} <= attributes.keys():
+        attributes["weights_"] = _with_field_submodule(attributes["weights_"])
     if "moments_" in attributes:
         attributes["target_names_"] = None
     if "model_" in attributes:
@@ -62,6 +64,18 @@ def _history_of_format_1(attributes: Plain) -> Plain:
         "stamps": None,
         "first_label": first_label,
     }
+
+
+def _with_field_submodule(weights: dict[str, Any]) -> dict[str, Any]:
+    """An ODE-Net's weights under the keys of its `state_dict`."""
+    renamed = {
+        "field_in": "field.hidden",
+        "field_in_bias": "field.hidden_bias",
+        "field_time": "field.time",
+        "field_out": "field.output",
+        "field_out_bias": "field.output_bias",
+    }
+    return {renamed.get(name, name): array for name, array in weights.items()}
 
 
 MIGRATIONS = {1: _from_format_1}

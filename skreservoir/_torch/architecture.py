@@ -3,17 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
 from skreservoir._saving.records import record
 from skreservoir._typing import Floats, Ints
-
-N_BINS = 24
-"""The feed-forward encoder reads a window as so many local means."""
-
-_SINE_FREQUENCY = 2.0
 
 
 @record("ode_architecture")
@@ -42,50 +36,16 @@ class Architecture:
     step: float
     is_sine: bool = False
 
-    def first_weights(self, windows: Segments, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        """Each array has a leading axis over members, and a layer's last row is its bias."""
-        latent, hidden, units = self.latent_dim, self.hidden_units, self.encoder_units
-        n_summary, n_inputs = windows.summary.shape[1], windows.context.shape[2]
-        _, n_targets, n_parts = windows.parts.shape
-        layers = {"summary": [n_summary, units]} if n_summary else {}
-        if self.encoder == "rnn":
-            layers |= {"rnn_input": [n_inputs, units], "rnn": [units, units]}
-        elif self.encoder == "mlp":
-            layers["binned"] = [N_BINS * n_inputs, units, units]
-        n_codes = n_summary + units * (bool(n_summary) + (self.encoder != "none"))
-        n_codes += N_BINS * n_inputs * (self.encoder == "mlp")
-        layers["posterior"] = [n_codes, 2 * latent]
-        if self.is_sine:
-            layers["field"] = [latent, hidden, hidden, latent]
-            layers["decoder"] = [latent + windows.regressors.shape[1], n_targets]
-        elif self.spin is None:
-            layers["field"] = [latent, hidden, hidden, latent]
-            layers["decoder"] = [latent + windows.regressors.shape[1], hidden, n_targets]
-        else:
-            layers["field"] = [latent, hidden, latent]
-            layers["decoder"] = [latent, n_targets * n_parts]
 
-        weights = {"noise": np.zeros((self.n_members, 2, n_targets))}
-        for name, sizes in layers.items():
-            for i, (fan_in, fan_out) in enumerate(pairwise(sizes)):
-                limit = np.sqrt((1 if self.spin is None else 3) / fan_in)
-                shape = (self.n_members, fan_in + 1, fan_out)
-                weights[f"{name}{i}"] = rng.uniform(-limit, limit, shape)
-        if self.is_sine:
-            # The state starts out nearly at rest, with the targets as its first coordinates.
-            weights["field0"] *= _SINE_FREQUENCY
-            weights["field2"] *= 0.1
-            weights["matrix"] = np.zeros((self.n_members, latent, latent))
-            weights["posterior0"][:, -1, latent:] -= 1
-            weights["decoder0"] *= 0
-            weights["decoder0"][:, :latent] = np.eye(latent, n_targets)
-            weights["noise"][:, 0] = -1
-        if self.spin is not None:
-            # The first forecast is exactly that of the linear part.
-            weights["field1"] *= 0
-            weights["decoder0"] *= 0
-            weights["damping"] = np.zeros((self.n_members, 1, latent))
-        return weights
+@record("ode_sizes")
+class Sizes:
+    """The widths of the `Segments` that a network reads."""
+
+    summary: int
+    context: int
+    regressors: int
+    targets: int
+    parts: int
 
 
 @dataclass(frozen=True)
@@ -127,6 +87,11 @@ class Segments:
     def owner(self) -> Ints:
         """The window of each row."""
         return np.repeat(np.arange(len(self)), np.diff(self.bounds))
+
+    @property
+    def sizes(self) -> Sizes:
+        arrays = self.summary, self.context, self.regressors, self.y, self.parts
+        return Sizes(*(array.shape[-1] for array in arrays))
 
     def take(self, chosen: Ints) -> Segments:
         lengths = np.diff(self.bounds)[chosen]

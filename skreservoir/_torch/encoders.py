@@ -1,53 +1,74 @@
 """From a window to a Gaussian over the latent state at its origin."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from skreservoir._torch.architecture import N_BINS, Architecture
-from skreservoir._torch.tensors import Tensors
+from skreservoir._torch.architecture import Architecture, Sizes
+from skreservoir._torch.layers import Initialiser
 
+_N_BINS = 24
 _FIRST_LOG_SD = -2.0
 
 
-def dense(layer: Tensor, inputs: Tensor) -> Tensor:
-    """Each member's affine map of (n_rows, n_inputs) or (n_members, n_rows, n_inputs)."""
-    return torch.baddbmm(layer[:, -1:], inputs.expand(len(layer), -1, -1), layer[:, :-1])
+class Encoder(nn.Module):
+    """Reads a window's summary if it has one, and its rows if the architecture says how."""
+
+    def __init__(self, architecture: Architecture, sizes: Sizes, init: Initialiser) -> None:
+        super().__init__()
+        latent, units = architecture.latent_dim, architecture.encoder_units
+        self.n_members = init.n_members
+        self.summary = init.dense(sizes.summary, units) if sizes.summary else None
+        reader = Recurrent if architecture.encoder == "rnn" else Binned
+        self.rows = None if architecture.encoder == "none" else reader(sizes.context, units, init)
+        n_codes = sizes.summary + units if self.summary else 0
+        self.posterior = init.dense(n_codes + (self.rows.n_codes if self.rows else 0), 2 * latent)
+
+    def forward(self, summary: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the log deviation, each of shape (n_members, n_windows, latent_dim)."""
+        summary = summary.expand(self.n_members, -1, -1)
+        codes = [summary, self.summary(summary).tanh()] if self.summary else []
+        codes += self.rows(context) if self.rows else []
+        mean, log_sd = self.posterior(torch.cat(codes, dim=2)).chunk(2, dim=2)
+        return mean, (log_sd + _FIRST_LOG_SD).clamp(max=2.0)
 
 
-def encode(
-    architecture: Architecture, weights: Tensors, summary: Tensor, context: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The mean and the log deviation, each of shape (n_members, n_windows, latent_dim)."""
-    codes = []
-    if summary.shape[1]:
-        codes.append(summary.expand(architecture.n_members, -1, -1))
-        codes.append(dense(weights["summary0"], summary).tanh())
-    if architecture.encoder == "rnn":
-        codes.append(_recurrent(weights, context))
-    elif architecture.encoder == "mlp":
-        bins = _binned(context)
-        hidden = torch.nn.functional.silu(dense(weights["binned0"], bins))
-        codes.append(bins.expand(architecture.n_members, -1, -1))
-        codes.append(torch.nn.functional.silu(dense(weights["binned1"], hidden)))
-    mean, log_sd = dense(weights["posterior0"], torch.cat(codes, dim=2)).chunk(2, dim=2)
-    return mean, (log_sd + _FIRST_LOG_SD).clamp(max=2.0)
-
-
-def _recurrent(weights: Tensors, context: Tensor) -> Tensor:
+class Recurrent(nn.Module):
     """Rows are read from the furthest from the origin to the nearest, after any padding."""
-    n_windows, length, _ = context.shape
-    drives = dense(weights["rnn_input0"], context.transpose(0, 1).flatten(0, 1))
-    drives = drives.unflatten(1, (length, n_windows)) + weights["rnn0"][:, None, -1:]
-    matrix, state = weights["rnn0"][:, :-1], torch.zeros_like(drives[:, 0])
-    for drive, is_row in zip(drives.unbind(1), context[:, :, :1].unbind(1), strict=True):
-        state = torch.baddbmm(drive, state, matrix).tanh() * is_row
-    return state
+
+    def __init__(self, n_inputs: int, units: int, init: Initialiser) -> None:
+        super().__init__()
+        self.n_codes = units
+        self.input, self.recurrence = init.dense(n_inputs, units), init.dense(units, units)
+
+    def forward(self, context: Tensor) -> list[Tensor]:
+        (n_windows, length, _), matrix = context.shape, self.recurrence.weight
+        drives = self.input(context.transpose(0, 1).flatten(0, 1).expand(len(matrix), -1, -1))
+        drives = drives.unflatten(1, (length, n_windows)) + self.recurrence.bias[:, None]
+        state = torch.zeros_like(drives[:, 0])
+        for drive, is_row in zip(drives.unbind(1), context[:, :, :1].unbind(1), strict=True):
+            state = torch.baddbmm(drive, state, matrix).tanh() * is_row
+        return [state]
+
+
+class Binned(nn.Module):
+    """A window's local means, and an MLP of them."""
+
+    def __init__(self, n_inputs: int, units: int, init: Initialiser) -> None:
+        super().__init__()
+        self.n_members, self.n_codes = init.n_members, _N_BINS * n_inputs + units
+        self.mlp = nn.Sequential(
+            init.dense(_N_BINS * n_inputs, units), nn.SiLU(), init.dense(units, units), nn.SiLU()
+        )
+
+    def forward(self, context: Tensor) -> list[Tensor]:
+        bins = _binned(context).expand(self.n_members, -1, -1)
+        return [bins, self.mlp(bins)]
 
 
 def _binned(context: Tensor) -> Tensor:
     """Local means at fixed distances from the origin. The first input becomes their support."""
-    centres = torch.linspace(0, N_BINS - 1, N_BINS, dtype=context.dtype, device=context.device)
-    distance = context[:, None, :, 1].abs() * (N_BINS - 1) - centres[:, None]
+    centres = torch.linspace(0, _N_BINS - 1, _N_BINS, dtype=context.dtype, device=context.device)
+    distance = context[:, None, :, 1].abs() * (_N_BINS - 1) - centres[:, None]
     sums = (1 + distance.square()).square().reciprocal() @ context
     support = sums[:, :, :1]
     return torch.cat([support / (1 + support), sums[:, :, 1:] / (support + 1e-9)], 2).flatten(1)

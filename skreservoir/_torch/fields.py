@@ -1,92 +1,100 @@
-"""The vector fields. States have shape (n_members, n_windows, latent_dim)."""
+"""The vector fields. States have shape (n_members, n_windows, latent_dim).
+
+A solve calls a field so often that submodules for its layers would add a tenth to the time.
+"""
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import elu
 
-from skreservoir._torch.architecture import Architecture
-from skreservoir._torch.tensors import Tensors, to_tensor
+from skreservoir._torch.layers import Initialiser
 
 _FREE_PACE = 4.0
+_SINE_FREQUENCY = 2.0
 _MOST_DAMPING = 3.0
 
 
-class FreeField:
-    """``dh/dt = MLP(h)``."""
+class FreeField(nn.Module):
+    """``dz/dt = MLP(z)``."""
 
-    def __init__(self, weights: Tensors) -> None:
-        layers = weights["field0"], weights["field1"], _FREE_PACE * weights["field2"]
-        self.parameters = [part for layer in layers for part in (layer[:, -1:], layer[:, :-1])]
+    def __init__(self, latent: int, hidden: int, init: Initialiser) -> None:
+        super().__init__()
+        self.W0, self.b0 = init.affine(latent, hidden)
+        self.W1, self.b1 = init.affine(hidden, hidden)
+        self.W2, self.b2 = init.affine(hidden, latent)
 
-    def __call__(self, time: Tensor, state: Tensor) -> Tensor:
-        return self.velocity(state)
-
-    def velocity(self, state: Tensor) -> Tensor:
-        b0, W0, b1, W1, b2, W2 = self.parameters
-        hidden = elu(torch.baddbmm(b1, elu(torch.baddbmm(b0, state, W0)), W1))
-        return torch.baddbmm(b2, hidden, W2)
-
-    def turned(self, time: Tensor, states: Tensor) -> Tensor:
-        return states
+    def forward(self, t: Tensor, z: Tensor) -> Tensor:
+        hidden = elu(torch.baddbmm(self.b1, elu(torch.baddbmm(self.b0, z, self.W0)), self.W1))
+        return torch.baddbmm(self.b2, hidden, self.W2, beta=_FREE_PACE, alpha=_FREE_PACE)
 
 
-class SineField(FreeField):
-    """``dh/dt = A h + MLP(h)`` with sine units, which Adam takes to a far finer fit."""
+class SineField(nn.Module):
+    """``dz/dt = A z + MLP(z)`` with sine units, which Adam takes to a far finer fit."""
 
-    def __init__(self, weights: Tensors) -> None:
-        super().__init__(weights)
-        self.parameters.append(_FREE_PACE * weights["matrix"])
+    def __init__(self, latent: int, hidden: int, init: Initialiser) -> None:
+        super().__init__()
+        self.W0, self.b0 = init.affine(latent, hidden, gain=_SINE_FREQUENCY)
+        self.W1, self.b1 = init.affine(hidden, hidden)
+        # The state starts out nearly at rest.
+        self.W2, self.b2 = init.affine(hidden, latent, gain=0.1)
+        self.A = init.zeros(latent, latent)
 
-    def velocity(self, state: Tensor) -> Tensor:
-        b0, W0, b1, W1, b2, W2, A = self.parameters
-        hidden = torch.baddbmm(b1, torch.baddbmm(b0, state, W0).sin(), W1).sin()
-        return torch.baddbmm(torch.baddbmm(b2, state, A), hidden, W2)
+    def forward(self, t: Tensor, z: Tensor) -> Tensor:
+        hidden = torch.baddbmm(self.b1, torch.baddbmm(self.b0, z, self.W0).sin(), self.W1).sin()
+        linear = torch.baddbmm(self.b2, z, self.A)
+        return torch.baddbmm(linear, hidden, self.W2, beta=_FREE_PACE, alpha=_FREE_PACE)
 
 
-class StructuredField:
-    """``dh/dt = A h + g(h)``, with damped rotations in A and a bounded g.
+class StructuredField(nn.Module):
+    """``dz/dt = A z + g(z)``, with damped rotations in A and a bounded g that starts at 0."""
 
-    It is solved in the frame that rotates with A, so that no step size costs a cycle its amplitude.
+    spin: Tensor
+    quarter_turn: Tensor
+    identity: Tensor
+
+    def __init__(self, latent: int, hidden: int, init: Initialiser, spin: np.ndarray) -> None:
+        super().__init__()
+        self.pace = max(spin.max(initial=0) / 2, 1.0)
+        self.W0, self.b0 = init.affine(latent, hidden)
+        self.W1, self.b1 = init.affine(hidden, latent, gain=0)
+        self.damping = init.zeros(1, latent)
+        quarter_turn, pairs = np.zeros((latent, latent)), 2 * np.arange(len(spin))
+        quarter_turn[pairs, pairs + 1], quarter_turn[pairs + 1, pairs] = 1, -1
+        for name, array in (
+            ("spin", np.append(np.repeat(spin, 2), np.zeros(latent % 2))),
+            ("quarter_turn", quarter_turn),
+            ("identity", np.tile(np.eye(latent), (init.n_members, 1, 1))),
+        ):
+            self.register_buffer(name, torch.from_numpy(array), persistent=False)
+
+    def forward(self, t: Tensor, z: Tensor) -> Tensor:
+        # At time 0 the two frames coincide.
+        return z @ self.quarter_turn * self.spin + RotatingFrame(self)(torch.zeros_like(t), z)
+
+
+class RotatingFrame(nn.Module):
+    """A structured field in the frame that rotates with A, where no step costs a cycle amplitude.
+
+    It holds terms that follow from the present weights, so each solve needs a new one.
     """
 
-    def __init__(self, weights: Tensors, spin: np.ndarray) -> None:
-        pace = max(spin.max(initial=0) / 2, 1.0)
-        inner, outer = weights["field0"], pace * weights["field1"]
-        size = outer.shape[2]
-        quarter_turn, pairs = np.zeros((size, size)), 2 * np.arange(len(spin))
-        quarter_turn[pairs, pairs + 1], quarter_turn[pairs + 1, pairs] = 1, -1
-        spins = np.append(np.repeat(spin, 2), np.zeros(size % 2))
-        self.spin, self.quarter_turn, self.identity = (
-            to_tensor(array, inner.device, inner.dtype)
-            for array in (spins, quarter_turn, np.tile(np.eye(size), (len(outer), 1, 1)))
-        )
+    def __init__(self, field: StructuredField) -> None:
+        super().__init__()
+        self.field = field
         # The two coordinates of a pair share their damping, so that it commutes with the rotation.
-        rates = (weights["damping"] - 2).sigmoid() @ (self.identity + self.quarter_turn.abs())
-        layers = [inner[:, -1:], inner[:, :-1], outer[:, -1:], outer[:, :-1]]
-        self.parameters = [*layers, rates * (-_MOST_DAMPING / 2)]
+        rates = (field.damping - 2).sigmoid() @ (field.identity + field.quarter_turn.abs())
+        self.decay = rates * (-_MOST_DAMPING / 2)
+        self.W1, self.b1 = field.pace * field.W1, field.pace * field.b1
 
-    def __call__(self, time: Tensor, state: Tensor) -> Tensor:
-        angles = time * self.spin
-        rotation = torch.addcmul(self.identity * angles.cos(), self.quarter_turn, angles.sin())
-        return torch.baddbmm(state * self.parameters[4], self._g(state.bmm(rotation)), rotation.mT)
+    def forward(self, t: Tensor, z: Tensor) -> Tensor:
+        field = self.field
+        angles = t * field.spin
+        rotation = torch.addcmul(field.identity * angles.cos(), field.quarter_turn, angles.sin())
+        hidden = torch.baddbmm(field.b0, z.bmm(rotation), field.W0).tanh()
+        return torch.baddbmm(z * self.decay, torch.baddbmm(self.b1, hidden, self.W1), rotation.mT)
 
-    def velocity(self, state: Tensor) -> Tensor:
-        """dh/dt in the frame at rest."""
-        rotation = state @ self.quarter_turn * self.spin
-        return rotation + state * self.parameters[4] + self._g(state)
-
-    def turned(self, time: Tensor, states: Tensor) -> Tensor:
-        """States in the rotating frame, one for each time, in the frame at rest."""
-        angles = time[:, None] * self.spin
-        return states * angles.cos() + states @ self.quarter_turn * angles.sin()
-
-    def _g(self, state: Tensor) -> Tensor:
-        b0, W0, b1, W1, _ = self.parameters
-        return torch.baddbmm(b1, torch.baddbmm(b0, state, W0).tanh(), W1)
-
-
-def field_of(architecture: Architecture, weights: Tensors) -> FreeField | StructuredField:
-    if architecture.spin is None:
-        return SineField(weights) if architecture.is_sine else FreeField(weights)
-    return StructuredField(weights, architecture.spin)
+    def at_rest(self, time: Tensor, states: Tensor) -> Tensor:
+        """States in this frame, one for each time, in the frame at rest."""
+        angles = time[:, None] * self.field.spin
+        return states * angles.cos() + states @ self.field.quarter_turn * angles.sin()

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from skreservoir._torch.settings import Evaluations, Schedule, Solver
 from skreservoir._torch.solve import solve
-from skreservoir._torch.tensors import Arrays, Tensors, find_device, to_array, to_tensor, to_tensors
+from skreservoir._torch.tensors import CPU, Arrays, find_device, full_precision, to_tensor
 from skreservoir._torch.training import Trained, train
 from skreservoir._typing import Floats, Ints
 
@@ -21,6 +21,53 @@ _LARGEST_SIDE = 7
 _VALUES_PER_CHUNK = 2**17
 # Labels are smoothed towards the classes' shares: even shares would overrate a rare class.
 _SMOOTHING = 0.04
+
+
+class ODENet(nn.Module):
+    """From inputs to logits. It is built from its `state_dict`, as arrays.
+
+    Each prediction builds one, and a submodule for each layer would slow a small one by a fifth.
+    """
+
+    lift: Tensor
+    lift_bias: Tensor
+    readout: Tensor
+    readout_bias: Tensor
+
+    def __init__(self, weights: Arrays, device: torch.device, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.field = Field()
+        for key, array in weights.items():
+            owner, _, name = key.rpartition(".")
+            parameter = nn.Parameter(to_tensor(array, device, dtype))
+            (self.field if owner else self).register_parameter(name, parameter)
+
+    def forward(
+        self, inputs: Tensor, solver: Solver, evaluations: Evaluations | None = None
+    ) -> Tensor:
+        n_halvings = _n_halvings(list(inputs.shape[2:]))
+        state = _layer(inputs, self.lift, self.lift_bias, 2 if n_halvings else 1)
+        for index in range(1, n_halvings):
+            weight, bias = getattr(self, f"shrink{index}"), getattr(self, f"shrink{index}_bias")
+            state = _layer(state.relu(), weight, bias, 2)
+        state = solve(self.field, state, [0, 1], solver, evaluations)[-1]
+        if state.ndim == 4:
+            state = state.relu().flatten(1)
+        return _layer(state, self.readout, self.readout_bias)
+
+
+class Field(nn.Module):
+    """One hidden layer, whose bias moves with time."""
+
+    hidden: Tensor
+    hidden_bias: Tensor
+    time: Tensor
+    output: Tensor
+    output_bias: Tensor
+
+    def forward(self, t: Tensor, z: Tensor) -> Tensor:
+        hidden = _layer(z, self.hidden, torch.addcmul(self.hidden_bias, t, self.time))
+        return _layer(hidden.relu_(), self.output, self.output_bias)
 
 
 def first_weights(
@@ -39,15 +86,16 @@ def first_weights(
     for index in range(1, n_halvings):
         add_layer(f"shrink{index}", (width, width, *kernel), math.sqrt(2))
     n_hidden = width if sides else 2 * width
-    add_layer("field_in", (n_hidden, width, *kernel), math.sqrt(2))
-    weights["field_in_bias"] = rng.normal(0, 0.5, n_hidden)
-    weights["field_time"] = np.zeros(n_hidden)
-    add_layer("field_out", (width, n_hidden, *kernel), 0.5)
+    add_layer("field.hidden", (n_hidden, width, *kernel), math.sqrt(2))
+    weights["field.hidden_bias"] = rng.normal(0, 0.5, n_hidden)
+    weights["field.time"] = np.zeros(n_hidden)
+    add_layer("field.output", (width, n_hidden, *kernel), 0.5)
     n_cells = math.prod(math.ceil(side / 2**n_halvings) for side in sides)
     add_layer("readout", (n_classes, width * n_cells), 0.1)
     return weights
 
 
+@torch.inference_mode(False)
 def fit_network(
     start: Arrays,
     inputs: np.ndarray,
@@ -64,54 +112,34 @@ def fit_network(
 ) -> Trained:
     """Minimise the penalised cross-entropy, in passes over the rows of `n_batches` steps each."""
     device = find_device(device_name)
+    network = ODENet(start, device, torch.float32)
+    matrices = [parameter for parameter in network.parameters() if parameter.ndim > 1]
     batches = _shuffled_batches(len(labels), n_batches, rng)
-    shares = np.bincount(labels, minlength=len(start["readout"])) / len(labels)
+    shares = np.bincount(labels, minlength=len(network.readout)) / len(labels)
 
-    def loss(weights: Tensors) -> Tensor:
+    def loss() -> Tensor:
         rows = next(batches)
         batch = to_tensor(inputs[rows], device)
         if batch.ndim == 4 and jitter:
             batch = _jittered(batch, jitter, rng)
-        logits = _logits(weights, batch, solver, evaluations)
         is_label = labels[rows, None] == np.arange(len(shares))
         targets = to_tensor((1 - _SMOOTHING) * is_label + _SMOOTHING * shares, device)
-        misfit = functional.cross_entropy(logits, targets)
-        matrices = torch.cat([weight.flatten() for weight in weights.values() if weight.ndim > 1])
-        return misfit + alpha / (2 * len(labels)) * matrices.dot(matrices)
+        misfit = functional.cross_entropy(network(batch, solver, evaluations), targets)
+        penalised = torch.cat([matrix.flatten() for matrix in matrices])
+        return misfit + alpha / (2 * len(labels)) * penalised.dot(penalised)
 
-    return train(start, loss, schedule, device)
+    return train(network, loss, schedule)
 
 
-@torch.no_grad()
-def predict_logits(arrays: Arrays, inputs: np.ndarray, solver: Solver) -> Floats:
-    cpu = torch.device("cpu")
+def predict_logits(weights: Arrays, inputs: np.ndarray, solver: Solver) -> Floats:
     # Doubles keep a row's result apart from its batch, but convolutions have no fast path in them.
     dtype = torch.float32 if inputs.ndim == 4 else torch.float64
-    weights = to_tensors(arrays, cpu, dtype)
-    n_rows = math.ceil(_VALUES_PER_CHUNK / max(inputs[0].size, len(arrays["field_in"])))
+    n_rows = math.ceil(_VALUES_PER_CHUNK / max(inputs[0].size, len(weights["field.time"])))
     chunks = (inputs[first : first + n_rows] for first in range(0, len(inputs), n_rows))
-    logits = [_logits(weights, to_tensor(chunk, cpu, dtype), solver) for chunk in chunks]
-    return to_array(torch.cat(logits).double())
-
-
-def _logits(
-    weights: Tensors, inputs: Tensor, solver: Solver, evaluations: Evaluations | None = None
-) -> Tensor:
-    n_halvings = _n_halvings(list(inputs.shape[2:]))
-    state = _layer(inputs, weights["lift"], weights["lift_bias"], 2 if n_halvings else 1)
-    for index in range(1, n_halvings):
-        state = _layer(state.relu(), weights[f"shrink{index}"], weights[f"shrink{index}_bias"], 2)
-
-    def field(time: Tensor, state: Tensor) -> Tensor:
-        bias = torch.addcmul(weights["field_in_bias"], time, weights["field_time"])
-        hidden = _layer(state, weights["field_in"], bias).relu_()
-        return _layer(hidden, weights["field_out"], weights["field_out_bias"])
-
-    parameters = [weight for name, weight in weights.items() if name.startswith("field")]
-    state = solve(field, state, [0, 1], solver, parameters, evaluations)[-1]
-    if state.ndim == 4:
-        state = state.relu()
-    return functional.linear(state.flatten(1), weights["readout"], weights["readout_bias"])
+    with torch.inference_mode(), full_precision(CPU):
+        network = ODENet(weights, CPU, dtype)
+        logits = [network(to_tensor(chunk, CPU, dtype), solver).numpy() for chunk in chunks]
+    return np.concatenate(logits, dtype=np.float64)
 
 
 def _layer(inputs: Tensor, weight: Tensor, bias: Tensor, stride: int = 1) -> Tensor:

@@ -35,7 +35,7 @@ def refined(
         return torch.cat([misses.reshape(*guess.shape[:2], -1), shift], dim=2)
 
     before = residuals(torch.zeros_like(guess))
-    nudges = _NUDGE * torch.eye(guess.shape[2], dtype=guess.dtype)
+    nudges = _NUDGE * torch.eye(guess.shape[2], dtype=guess.dtype, device=guess.device)
     slopes = torch.stack([residuals(nudge.expand_as(guess)) - before for nudge in nudges], dim=2)
     slopes /= _NUDGE
     shift = -torch.linalg.solve_ex(slopes @ slopes.mT, slopes @ before[..., None]).result[..., 0]

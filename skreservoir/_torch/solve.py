@@ -1,19 +1,20 @@
 """The one call to torchdiffeq: counted, bounded in work, and never silently non-finite."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-import torchdiffeq
 from numpy.typing import ArrayLike
-from torch import Tensor
+from torch import Tensor, nn
 
 from skreservoir._limits import MAX_SOLVER_STEPS
 from skreservoir._torch.settings import FIXED_METHODS, Evaluations, Solver
 
-Field = Callable[[Tensor, Tensor], Tensor]
+# Its Butcher tableaux are made on import, on whichever device is the default just then.
+with torch.device("cpu"):
+    import torchdiffeq
 
 # An adaptive solve that needs more evaluations than this has met a stiff or exploding field.
 _BASE_EVALUATIONS = 3000
@@ -25,28 +26,25 @@ class SolverError(ValueError):
 
 
 def solve(
-    field: Field,
+    field: nn.Module,
     start: Tensor,
     times: ArrayLike,
     solver: Solver,
-    parameters: Iterable[Tensor] = (),
     evaluations: Evaluations | None = None,
 ) -> Tensor:
     """Integrate ``d state / dt = field(t, state)``.
 
     Parameters
     ----------
-    field : callable
+    field : Module
         Takes a scalar time and a state, and returns a tensor of the state's shape.
+        The adjoint gives a gradient to its parameters, and to no other tensor that it reads.
     start : Tensor of any shape
         The state at ``times[0]``.
     times : array-like of shape (n_times,)
         Strictly rising or strictly falling. They are cast to the state's dtype, so measure them
         from a near origin. A fixed-step method lands on each of them.
     solver : Solver
-    parameters : iterable of Tensor
-        Every tensor that `field` reads and that needs a gradient, none computed from another.
-        Only the adjoint uses them.
     evaluations : Evaluations, optional
         Counts to add to.
 
@@ -65,7 +63,7 @@ def solve(
 
     integrate = torchdiffeq.odeint
     if solver.adjoint and torch.is_grad_enabled():
-        integrate = partial(torchdiffeq.odeint_adjoint, adjoint_params=tuple(parameters))
+        integrate = partial(torchdiffeq.odeint_adjoint, adjoint_params=tuple(field.parameters()))
     path = integrate(
         counted,
         start,
@@ -85,7 +83,7 @@ class _CountedField:
     callback_step: Callable[..., None]
     callback_step_adjoint: Callable[..., None]
 
-    def __init__(self, field: Field, evaluations: Evaluations) -> None:
+    def __init__(self, field: nn.Module, evaluations: Evaluations) -> None:
         self.field = field
         self.evaluations = evaluations
         self.budget = float("inf")
@@ -111,7 +109,7 @@ class _CountedField:
         return self.field(time, state)
 
 
-def _subdivided(step_size: float, _field: Field, _start: Tensor, times: Tensor) -> Tensor:
+def _subdivided(step_size: float, _field: object, _start: Tensor, times: Tensor) -> Tensor:
     """Cut each interval into equal steps. torchdiffeq's own grid would interpolate linearly."""
     nodes = times.cpu().numpy().astype(float)
     # The slack keeps rounding from adding a step.

@@ -1,13 +1,12 @@
 """Between NumPy, in which weights and data are kept, and tensors on a device."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 Arrays = dict[str, np.ndarray]
-Tensors = dict[str, Tensor]
+
+CPU = torch.device("cpu")
 
 
 def find_device(name: str) -> torch.device:
@@ -33,11 +32,18 @@ def to_tensor(
     return torch.from_numpy(np.array(array, order="C")).to(device, dtype)
 
 
-def to_tensors(
-    arrays: Mapping[str, np.ndarray], device: torch.device, dtype: torch.dtype = torch.float32
-) -> Tensors:
-    return {name: to_tensor(array, device, dtype) for name, array in arrays.items()}
-
-
 def to_array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().cpu().numpy().copy()
+
+
+def state_arrays(module: nn.Module) -> Arrays:
+    return {name: to_array(tensor) for name, tensor in module.state_dict().items()}
+
+
+def load_arrays(module: nn.Module, arrays: Arrays) -> None:
+    module.load_state_dict({name: torch.from_numpy(np.array(a)) for name, a in arrays.items()})
+
+
+def full_precision(device: torch.device) -> torch.autocast:
+    """Shuts out a caller's autocast, whose half precision is too coarse for a solver."""
+    return torch.autocast(device.type, enabled=False)

@@ -1,20 +1,20 @@
-"""The one training loop. Weights come in and go out as NumPy arrays."""
+"""The one training loop. It trains a module in place, and gives its weights as NumPy arrays."""
 
 import math
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
-from torch import Tensor
-from torch.optim.adam import adam
+from torch import Tensor, nn
 from tqdm import tqdm
 
 from skreservoir._torch.settings import Schedule
 from skreservoir._torch.solve import SolverError
-from skreservoir._torch.tensors import Arrays, Tensors, to_array, to_tensors
+from skreservoir._torch.tensors import Arrays, full_precision, state_arrays
 
-Loss = Callable[[Tensors], Tensor]
+Loss = Callable[[], Tensor]
 
 _FAILURES = (SolverError, torch.linalg.LinAlgError)
 _WARM_UP = 0.05
@@ -39,44 +39,40 @@ class Trained:
 @torch.inference_mode(False)
 @torch.enable_grad()
 def train(
-    start: Arrays,
+    module: nn.Module,
     loss: Loss,
     schedule: Schedule,
-    device: torch.device,
     *,
     held_out_loss: Loss | None = None,
     n_members: int = 1,
-    dtype: torch.dtype = torch.float32,
 ) -> Trained:
     """Minimise `loss` with Adam.
 
     Parameters
     ----------
-    start : dict of ndarray
-        The first weights. With several members, each array has a leading axis over them.
+    module : Module
+        With several members, each parameter has a leading axis over them.
     loss : callable
-        Takes the weights as tensors, draws its own minibatch, and returns a mean loss for each
-        member. Members are clipped and selected each on its own.
+        Draws its own minibatch, and returns the module's mean loss for each member.
+        Members are clipped and selected each on its own.
     schedule : Schedule
-    device : torch.device
     held_out_loss : callable, optional
         Like `loss`, but deterministic. Each member keeps the weights at which this was lowest,
         the first ones included. Without it the last weights are kept, or after a divergence
         those of the lowest training loss.
     n_members : int
-    dtype : torch.dtype
     """
-    state = _State(to_tensors(start, device, dtype), n_members)
+    trainer = _Trainer(module, schedule, n_members)
     losses: list[float] = []
     held_out: list[float] = []
     stale_looks = 0
     diverged = False
-    if held_out_loss:
-        held_out.append(state.look(held_out_loss)[0])
-
-    with tqdm(range(1, schedule.n_steps + 1), "Training", disable=not schedule.verbose) as steps:
+    steps = tqdm(range(1, schedule.n_steps + 1), "Training", disable=not schedule.verbose)
+    with steps, full_precision(trainer.best.device):
+        if held_out_loss:
+            held_out.append(trainer.look(held_out_loss)[0])
         for step in steps:
-            losses.append(state.step(loss, schedule, step, keep_best=held_out_loss is None))
+            losses.append(trainer.step(loss, keep_best=held_out_loss is None))
             is_last = step == schedule.n_steps
             if (is_last or step >= _DIVERGENCE_WINDOW) and (diverged := _has_diverged(losses)):
                 break
@@ -84,105 +80,94 @@ def train(
                 continue
             shown = {"loss": losses[-1]}
             if held_out_loss:
-                shown["held_out"], improved = state.look(held_out_loss)
+                shown["held_out"], improved = trainer.look(held_out_loss)
                 held_out.append(shown["held_out"])
                 stale_looks = 0 if improved else stale_looks + 1
             steps.set_postfix(shown, refresh=False)
             if stale_looks == schedule.patience:
                 break
+        if not (held_out_loss or diverged):
+            diverged = _is_blown_up(trainer.look(loss)[0], losses)
 
-    if not (held_out_loss or diverged):
-        diverged = _is_blown_up(state.look(loss)[0], losses)
-        if not diverged:
-            state.best = state.flat
-    return Trained(state.best_arrays(), _finite(losses), _finite(held_out), diverged)
+    if held_out_loss or diverged:
+        trainer.restore_best()
+    return Trained(state_arrays(module), _finite(losses), _finite(held_out), diverged)
 
 
-class _State:
-    """All weights as one matrix with a row a member, so that a step is a handful of calls."""
+class _Trainer:
+    """The optimiser, and each member's best weights so far."""
 
-    def __init__(self, weights: Tensors, n_members: int) -> None:
-        self.weights = weights
-        self.leaves = [weight.requires_grad_() for weight in weights.values()]
-        self.n_members = n_members
-        self.flat = self._joined([leaf.detach() for leaf in self.leaves])
-        self.views = self._parted(self.flat)
-        self.mean = torch.zeros_like(self.flat)
-        self.square = torch.zeros_like(self.flat)
-        self.count = self.flat.new_zeros((), dtype=torch.float32)
-        self.best = self.flat.clone()
-        self.best_loss = self.flat.new_full((n_members,), math.inf)
+    def __init__(self, module: nn.Module, schedule: Schedule, n_members: int) -> None:
+        self.parameters = list(module.parameters())
+        self.n_members, self.max_norm = n_members, schedule.max_norm
+        self.optimizer = torch.optim.Adam(
+            self.parameters, float(schedule.learning_rate), betas=(0.9, 0.99), fused=True
+        )
+        self.scheduler = torch.optim.lr_scheduler.LambdaLR(self.optimizer, partial(_rate, schedule))
+        # Views with a row a member, which follow the optimiser's updates.
+        self.weights = [parameter.detach().view(n_members, -1) for parameter in self.parameters]
+        self.best = torch.cat(self.weights, dim=1)
+        self.best_loss = [math.inf] * n_members
 
-    def step(self, loss: Loss, schedule: Schedule, step: int, keep_best: bool) -> float:
+    def step(self, loss: Loss, keep_best: bool) -> float:
         """Take a step and return the loss before it, or stay put and return infinity."""
         try:
-            values = loss(self.weights)
-            total = values.sum()
-            gradient = self._joined(torch.autograd.grad(total, self.leaves, materialize_grads=True))
+            values = loss()
+            values.sum().backward()
+            mean_loss = values.detach().mean().item() if self._clip() else math.inf
         except _FAILURES:
-            return math.inf
-        with torch.no_grad():
-            norms = torch.linalg.vector_norm(gradient, dim=1, keepdim=True)
-            mean_loss = total.item() / self.n_members
-            if not math.isfinite(mean_loss + norms.sum().item()):
-                return math.inf
-            if keep_best:
-                self._keep_improved(values)
-            gradient /= (norms / schedule.max_norm).clamp_(min=1)
-            # The Adam class would import torch's compiler, which takes longer than a small fit.
-            adam(
-                [self.flat],
-                [gradient],
-                [self.mean],
-                [self.square],
-                [],
-                [self.count],
-                fused=True,
-                amsgrad=False,
-                beta1=0.9,
-                beta2=0.99,
-                lr=_rate(schedule, step),
-                weight_decay=0.0,
-                eps=1e-8,
-                maximize=False,
-            )
-            for leaf, view in zip(self.leaves, self.views, strict=True):
-                leaf.copy_(view)
+            mean_loss = math.inf
+        if not math.isfinite(mean_loss):
+            # Adam passes over parameters without a gradient, and the schedule still moves on.
+            self.optimizer.zero_grad()
+            mean_loss = math.inf
+        elif keep_best:
+            self._keep_improved(values)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        self.scheduler.step()
         return mean_loss
 
     @torch.no_grad()
     def look(self, loss: Loss) -> tuple[float, bool]:
         """The mean loss, and whether any member is at its best so far."""
         try:
-            values = loss(self.weights)
+            values = loss()
         except _FAILURES:
             return math.inf, False
-        return values.mean().item(), bool(self._keep_improved(values).any())
+        return values.mean().item(), self._keep_improved(values)
 
-    def best_arrays(self) -> Arrays:
-        return dict(zip(self.weights, map(to_array, self._parted(self.best)), strict=True))
+    def restore_best(self) -> None:
+        parts = self.best.split([weight.shape[1] for weight in self.weights], dim=1)
+        for weight, part in zip(self.weights, parts, strict=True):
+            weight.copy_(part)
 
-    def _keep_improved(self, values: Tensor) -> Tensor:
-        improved = values.isfinite() & (values < self.best_loss)
-        self.best_loss = torch.where(improved, values, self.best_loss)
-        self.best = torch.where(improved[:, None], self.flat, self.best)
+    def _clip(self) -> bool:
+        """Clip each member's gradient, and say whether all were finite."""
+        gradients = [p.grad.view(self.n_members, -1) for p in self.parameters if p.grad is not None]
+        norms = torch.linalg.vector_norm(torch.cat(gradients, dim=1), dim=1, keepdim=True)
+        largest = norms.max().item()
+        if largest > self.max_norm:
+            excess = (norms / self.max_norm).clamp_(min=1)
+            for gradient in gradients:
+                gradient /= excess
+        return math.isfinite(largest)
+
+    def _keep_improved(self, values: Tensor) -> bool:
+        improved = False
+        for member, value in enumerate(values.view(-1).tolist()):
+            if -math.inf < value < self.best_loss[member]:
+                self.best_loss[member], improved = value, True
+                torch.cat([weight[member] for weight in self.weights], out=self.best[member])
         return improved
 
-    def _joined(self, parts: list[Tensor] | tuple[Tensor, ...]) -> Tensor:
-        rows = self.n_members
-        return torch.cat([part.reshape(rows, part.numel() // rows) for part in parts], dim=1)
 
-    def _parted(self, flat: Tensor) -> list[Tensor]:
-        parts = flat.split([leaf.numel() // self.n_members for leaf in self.leaves], dim=1)
-        return [part.view(leaf.shape) for part, leaf in zip(parts, self.leaves, strict=True)]
-
-
-def _rate(schedule: Schedule, step: int) -> float:
+def _rate(schedule: Schedule, n_taken: int) -> float:
+    """The share of the peak learning rate for the step after so many."""
     if not schedule.anneal:
-        return float(schedule.learning_rate)
-    rise = min(1.0, step / (_WARM_UP * schedule.n_steps))
-    fall = (1 + math.cos(math.pi * (step - 1) / schedule.n_steps)) / 2
-    return float(schedule.learning_rate) * rise * fall
+        return 1.0
+    rise = min(1.0, (n_taken + 1) / (_WARM_UP * schedule.n_steps))
+    return rise * (1 + math.cos(math.pi * n_taken / schedule.n_steps)) / 2
 
 
 def _has_diverged(losses: list[float]) -> bool:

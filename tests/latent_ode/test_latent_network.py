@@ -9,15 +9,15 @@ from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 
 from skreservoir._torch.architecture import Architecture, Segments
-from skreservoir._torch.latent import Network, Predictor
+from skreservoir._torch.latent import LatentODE, Predictor
 from skreservoir._torch.settings import Solver
-from skreservoir._torch.tensors import to_tensors
+from skreservoir._torch.tensors import load_arrays, state_arrays
 
-FIELDS = {"structured": np.array([9.0, 0.0]), "free": None}
+FIELDS = ["structured", "free", "sine"]
 TIME = np.array([-0.61, 0.0, 0.013, 0.5, 1.37])
 
 
-def problem(spin, step=1 / 64, encoder="none"):
+def problem(field, step=1 / 64, encoder="none", spin=9.0):
     rng = np.random.default_rng(0)
     context = rng.uniform(size=(2, 6, 4))
     context[:, :, 0] = 1
@@ -31,17 +31,23 @@ def problem(spin, step=1 / 64, encoder="none"):
         rng.normal(size=(10, 1)),
         np.full((10, 1), 4.0),
     )
-    architecture = Architecture(5, 6, encoder, 4, 2, spin, step)
-    weights = architecture.first_weights(windows, rng)
-    weights = {name: w + 0.1 * rng.normal(size=w.shape) for name, w in weights.items()}
-    return architecture, weights, windows
+    spins = np.array([spin, 0.0]) if field == "structured" else None
+    architecture = Architecture(5, 6, encoder, 4, 2, spins, step, field == "sine")
+    network = LatentODE(architecture, windows.sizes, Solver(), rng)
+    weights = state_arrays(network)
+    load_arrays(network, {name: w + 0.1 * rng.normal(size=w.shape) for name, w in weights.items()})
+    return network, windows
+
+
+def predictor_of(network, windows, **solver):
+    return Predictor(network.architecture, windows.sizes, Solver(**solver), state_arrays(network))
 
 
 @pytest.mark.parametrize("method", ["rk4", "dopri5"])
 @pytest.mark.parametrize("field", FIELDS)
 def test_states_follow_the_vector_field_both_ways(field, method):
-    architecture, weights, windows = problem(FIELDS[field])
-    predictor = Predictor(architecture, weights, Solver(method, rtol=1e-6, atol=1e-7))
+    network, windows = problem(field)
+    predictor = predictor_of(network, windows, method=method, rtol=1e-6, atol=1e-7)
     states = predictor.states(windows)[0, :5]
     for end in (0, 4):
         exact = solve_ivp(
@@ -51,22 +57,22 @@ def test_states_follow_the_vector_field_both_ways(field, method):
 
 
 def test_a_coarse_step_costs_a_rotation_no_amplitude():
-    architecture, weights, windows = problem(np.array([60.0, 0.0]), step=0.25)
-    weights["field1"] *= 0
-    weights["damping"] -= 50
-    states = Predictor(architecture, weights, Solver()).states(windows)[0, :5]
+    network, windows = problem("structured", step=0.25, spin=60.0)
+    with torch.no_grad():
+        network.field.W1.zero_()
+        network.field.b1.zero_()
+        network.field.damping -= 50
+    states = predictor_of(network, windows).states(windows)[0, :5]
     circle = states[:, 0] + 1j * states[:, 1]
     assert_allclose(circle, circle[1] * np.exp(60j * TIME), atol=1e-9)
 
 
 @pytest.mark.parametrize("field", FIELDS)
 def test_the_adjoint_gives_the_same_gradients(field):
-    architecture, weights, windows = problem(FIELDS[field], step=1 / 16)
+    network, windows = problem(field, step=1 / 16)
     gradients = []
     for adjoint in (False, True):
-        tensors = to_tensors(weights, torch.device("cpu"), torch.float64)
-        leaves = [tensor.requires_grad_() for tensor in tensors.values()]
-        network = Network(architecture, tensors, Solver(adjoint=adjoint))
+        network.solver, leaves = Solver(adjoint=adjoint), list(network.parameters())
         loss = network.negative_elbo(windows, np.random.default_rng(0)).sum()
         gradients.append(torch.cat([g.flatten() for g in torch.autograd.grad(loss, leaves)]))
     assert_allclose(*gradients, atol=2e-3 * gradients[0].abs().max().item())
@@ -74,9 +80,9 @@ def test_the_adjoint_gives_the_same_gradients(field):
 
 @pytest.mark.parametrize("encoder", ["rnn", "mlp"])
 def test_padding_does_not_reach_the_encoder(encoder):
-    architecture, weights, windows = problem(None, step=0.5, encoder=encoder)
+    network, windows = problem("free", step=0.5, encoder=encoder)
     padded = replace(windows, context=np.pad(windows.context, [(0, 0), (3, 0), (0, 0)]))
-    predictor = Predictor(architecture, weights, Solver())
+    predictor = predictor_of(network, windows)
     assert_allclose(predictor.decoded(padded), predictor.decoded(windows))
 
 
@@ -89,7 +95,7 @@ def test_every_tensor_follows_the_weights_to_their_device(field, encoder, monkey
         return torch.stack([start + field(start.new_zeros(()), start)] * len(times))
 
     monkeypatch.setattr("skreservoir._torch.latent.solve", one_euler_step)
-    architecture, weights, windows = problem(FIELDS[field], step=0.5, encoder=encoder)
-    network = Network(architecture, to_tensors(weights, torch.device("meta")), Solver())
+    network, windows = problem(field, step=0.5, encoder=encoder)
+    network.to("meta", torch.float32)
     assert network.negative_elbo(windows, np.random.default_rng(0)).device.type == "meta"
     assert network.error(windows).shape == (2,)

@@ -11,15 +11,24 @@ SPIRAL = np.array([[-0.1, 2.0], [-2.0, -0.1]])
 STARTS = np.array([[1.0, 0.0], [0.5, -2.0], [0.0, 0.0]])
 
 
-def spiral(time, state):
-    return state @ torch.tensor(SPIRAL)
+class Field(torch.nn.Module):
+    def __init__(self, function, *weights):
+        super().__init__()
+        self.function, self.weights = function, torch.nn.ParameterList(weights)
+
+    def forward(self, t, z):
+        return self.function(t, z, *self.weights)
+
+
+spiral = Field(lambda t, y: y @ torch.tensor(SPIRAL))
+decay = Field(lambda t, y: -y)
 
 
 def logistic_error(method, step_size):
     """The logistic equation at the rate cos t has the solution expit(sin t)."""
     start = torch.tensor([0.5], dtype=torch.float64)
     solver = Solver(method, step_size)
-    path = solve(lambda t, y: t.cos() * y * (1 - y), start, [0, 2], solver)
+    path = solve(Field(lambda t, y: t.cos() * y * (1 - y)), start, [0, 2], solver)
     return abs(path[-1].item() - 1 / (1 + np.exp(-np.sin(2))))
 
 
@@ -56,12 +65,11 @@ def test_one_time_gives_the_start(method):
 @pytest.mark.parametrize("adjoint", [False, True])
 @pytest.mark.parametrize("method", ["rk4", "dopri5"])
 def test_gradients_match_the_closed_form(method, adjoint, direction):
-    leaf = torch.tensor([0.4, -0.3], dtype=torch.float64, requires_grad=True)
+    leaf = torch.nn.Parameter(torch.tensor([0.4, -0.3], dtype=torch.float64))
     start = torch.tensor([1.0, 2.0], dtype=torch.float64, requires_grad=True)
-    rate = 2 * leaf
     times = direction * np.array([0, 0.4, 1.0])
     solver = Solver(method, 0.05, 1e-8, 1e-10, adjoint)
-    solve(lambda t, y: rate * y, start, times, solver, [rate]).sum().backward()
+    solve(Field(lambda t, y, w: 2 * w * y, leaf), start, times, solver).sum().backward()
     growth = np.exp(np.outer(times, [0.8, -0.6]))
     assert_allclose(start.grad, growth.sum(axis=0), rtol=1e-6)
     assert_allclose(leaf.grad, 2 * np.array([1.0, 2.0]) * (times @ growth), rtol=1e-6)
@@ -72,7 +80,7 @@ def test_evaluations_are_counted(adjoint, backward):
     counts = Evaluations()
     start = torch.ones(2, requires_grad=True)
     solver = Solver("rk4", 0.1, adjoint=adjoint)
-    solve(lambda t, y: -y, start, [0, 0.3, 1], solver, evaluations=counts).sum().backward()
+    solve(decay, start, [0, 0.3, 1], solver, evaluations=counts).sum().backward()
     assert counts == Evaluations(forward=40, backward=backward)
 
 
@@ -80,21 +88,21 @@ def test_evaluations_are_counted(adjoint, backward):
 @pytest.mark.parametrize("field", [lambda t, y: y**2, lambda t, y: y * torch.nan])
 def test_an_explosion_is_an_error_of_ours(method, field):
     with pytest.raises(SolverError):
-        solve(field, torch.ones(1), [0, 5], Solver(method, 0.1))
+        solve(Field(field), torch.ones(1), [0, 5], Solver(method, 0.1))
 
 
 @pytest.mark.parametrize("direction", [1, -1])
 def test_an_explosion_in_the_adjoint_is_an_error_of_ours(direction):
     start = torch.ones(1, requires_grad=True)
-    path = solve(lambda t, y: -y, start, [0, direction], Solver("dopri5", adjoint=True))
+    path = solve(decay, start, [0, direction], Solver("dopri5", adjoint=True))
     with pytest.raises(SolverError):
         (path * torch.inf).sum().backward()
 
 
 def test_a_stiff_equation_costs_bounded_work():
-    counts = Evaluations()
+    counts, stiff = Evaluations(), Field(lambda t, y: -1e6 * y)
     with pytest.raises(SolverError, match="rtol"):
-        solve(lambda t, y: -1e6 * y, torch.ones(1), [0, 1], Solver("dopri5"), evaluations=counts)
+        solve(stiff, torch.ones(1), [0, 1], Solver("dopri5"), evaluations=counts)
     assert counts.forward < 5000
 
 
