@@ -111,6 +111,7 @@ class _Trainer:
 
     def step(self, loss: Loss, keep_best: bool) -> float:
         """Take a step and return the loss before it, or stay put and return infinity."""
+        self.optimizer.zero_grad()
         try:
             values = loss()
             values.sum().backward()
@@ -124,7 +125,6 @@ class _Trainer:
         elif keep_best:
             self._keep_improved(values)
         self.optimizer.step()
-        self.optimizer.zero_grad()
         self.scheduler.step()
         return mean_loss
 

@@ -45,6 +45,13 @@ def test_it_reaches_the_least_squares_solution():
     assert_array_equal(module["w"].detach(), trained.weights["w"])
 
 
+def test_a_gradient_left_in_the_module_does_not_count():
+    module = module_of(w=np.zeros(1))
+    (100 * module["w"]).backward()
+    trained = train(module, lambda: -module["w"], Schedule(n_steps=1, learning_rate=0.1))
+    assert trained.weights["w"] == pytest.approx(0.1)
+
+
 def test_steps_are_those_of_clipped_adam():
     target = np.array([3.0, -0.2])
     weight, mean, square = np.zeros((3, 2))
