@@ -40,9 +40,9 @@ def client():
 @pytest.fixture(scope="module")
 def panel():
     rng = np.random.default_rng(0)
-    index = pd.MultiIndex.from_product([range(400), pd.date_range("2024-01-01", periods=210)])
-    weeks = np.tile(rng.normal(0, 5, (400, 7)), 30)
-    y = pd.Series((100 + weeks + rng.normal(size=(400, 210)).cumsum(axis=1)).ravel(), index)
+    index = pd.MultiIndex.from_product([range(2600), pd.date_range("2024-01-01", periods=210)])
+    weeks = np.tile(rng.normal(0, 5, (2600, 7)), 30)
+    y = pd.Series((100 + weeks + rng.normal(size=(2600, 210)).cumsum(axis=1)).ravel(), index)
     return y, EchoStateForecaster().fit(y.index, y).forecast_quantiles(7)
 
 

@@ -23,6 +23,8 @@ from skreservoir._time.patterns import WeekPattern
 from skreservoir._time.timeline import Timeline, off_grid, sort_rows, time_order
 from skreservoir._typing import Bools, Floats, Ints
 
+_ZEROS_THAT_COUNT = 7
+
 USE_LATENT_ODE = "LatentODEForecaster works in continuous time."
 
 
@@ -145,9 +147,17 @@ class History:
 
     @cached_property
     def observed(self) -> Bools:
-        """Whether each series has an observation of each target."""
+        """Whether each series has an observation of each target.
+
+        A few zeros before a first sale say nothing of its size, if other series have sales.
+        """
         panel = self.modelled
-        return ~np.logical_and.reduceat(np.isnan(panel.y), panel.bounds[:-1])
+        observed = ~np.logical_and.reduceat(np.isnan(panel.y), panel.bounds[:-1])
+        short = np.flatnonzero(panel.lengths < _ZEROS_THAT_COUNT)
+        if len(short) and len(short) < panel.n_series:
+            some = panel.select(short)
+            observed[short] &= some.reduce(np.fmax, np.abs(some.y)) > 0
+        return observed
 
     @property
     def is_started(self) -> Bools:

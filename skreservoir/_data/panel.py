@@ -57,7 +57,7 @@ class Panel:
 
     @property
     def lengths(self) -> Ints:
-        return np.diff(self.bounds)
+        return self.bounds[1:] - self.bounds[:-1]
 
     @property
     def series(self) -> Ints:

@@ -62,3 +62,32 @@ def spaced(count: int, most: int) -> Ints:
         return np.arange(count)
     jitter = np.arange(most) * (np.sqrt(5) - 1) / 2 % 1
     return np.unique(((np.arange(most) + jitter) * count / most).astype(np.int64))
+
+
+def recent_sample(panel: Panel, n_rows: int, most_rows: int) -> Panel:
+    """The last `n_rows` of as many series with observations as have about `most_rows` in all."""
+    series = np.flatnonzero(~np.isnan(panel.reduce(np.fmax, panel.y[:, 0])))
+    lengths = np.minimum(panel.lengths[series], n_rows)
+    chosen = spaced(len(series), max(len(series) * most_rows // lengths.sum(), 1))
+    series, lengths = series[chosen], lengths[chosen]
+    stops = panel.bounds[series + 1]
+    # A long unobserved end must not crowd out the observations.
+    for i in np.flatnonzero(lengths < panel.lengths[series]):
+        seen = np.flatnonzero(~np.isnan(panel.y[panel.bounds[series[i]] : stops[i], 0]))
+        stops[i] = panel.bounds[series[i]] + max(seen[-1] + 1, lengths[i])
+    return panel.take(bounds_of(lengths), ranges(stops - lengths, lengths), series)
+
+
+def mean_by_time(panel: Panel, values: Floats, most_steps: int) -> Panel:
+    """One series with the mean of `values` at the last steps, in which noisy series count less."""
+    power = panel.mean(values**2).sum(axis=1)
+    weights = panel.by_row((power > 1e-18) / (power + np.median(power) + 1e-30))
+    weights *= ~np.isnan(values[:, 0])
+    first = max(panel.time.min(), panel.time.max() + 1 - most_steps)
+    steps = np.maximum(panel.time - first + 1, 0).astype(np.int64)
+    totals = np.bincount(steps, weights)[1:]
+    # Times that few series cover would bring in those series' noise.
+    totals[totals <= 0.25 * totals.max()] = np.nan
+    sums = np.column_stack([np.bincount(steps, weights * np.nan_to_num(v))[1:] for v in values.T])
+    time = first + np.arange(len(sums), dtype=np.float64)
+    return Panel(np.array([0, len(sums)]), time, sums / totals[:, None], np.empty((len(sums), 0)))

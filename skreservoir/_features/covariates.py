@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from skreservoir._data.columns import KNOWN, STATIC, Columns
 from skreservoir._data.panel import Panel
 from skreservoir._features.scaling import standardisation
+from skreservoir._features.tuning import TUNING
 from skreservoir._saving.records import record
-from skreservoir._typing import Floats, Ints
+from skreservoir._typing import Bools, Floats, Ints
 
 # This bounds the width of the matrix. Rarer categories act as an unknown one.
 _MOST_CATEGORIES = 48
+# An effect goes on for this share of the range seen beyond it, and slows past so many deviations.
+_MARGIN = 0.25
+_FAR = 4.0
 
 
 @record("encoding")
@@ -29,6 +35,12 @@ class Encoding:
     static : ndarray of shape (n_numbers,)
         The static columns that hold numbers. They follow the features.
     center, scale : ndarray of shape (n_features + n_numbers,)
+    in_logs, is_flag : ndarray of shape (n_features,)
+        Whether a feature stayed well above zero, as a price does, and whether it had two values.
+    extent : ndarray of shape (3, n_features)
+        The deviation, the lowest and the highest of each feature relative to its series.
+    static_features : ndarray of shape (4, n_static_features)
+        The column of each, the code that it flags or NaN, its center and its scale.
     """
 
     source: Ints
@@ -37,6 +49,10 @@ class Encoding:
     static: Ints
     center: Floats
     scale: Floats
+    in_logs: Bools
+    is_flag: Bools
+    extent: Floats
+    static_features: Floats
 
     @classmethod
     def fit(cls, panel: Panel, columns: Columns) -> Encoding:
@@ -52,10 +68,73 @@ class Encoding:
         )
         static = [i for i, c in enumerate(columns.with_role(STATIC)) if c.categories is None]
         parts = source.astype(np.int64), category, n_categories, np.array(static, np.int64)
+        none = np.zeros(len(source), bool)
+        encoding = cls(
+            *parts,
+            np.empty(0),
+            np.empty(0),
+            none,
+            none,
+            np.empty(0),
+            _static_features(panel, columns),
+        )
         if not len(source) and not static:
-            return cls(*parts, np.empty(0), np.empty(0))
-        plain = cls(*parts, np.zeros(1), np.ones(1)).dense(panel).X
-        return cls(*parts, *standardisation(plain[observed]))
+            return encoding
+        center, scale = standardisation(
+            replace(encoding, center=np.zeros(1), scale=np.ones(1)).dense(panel).X[observed]
+        )
+        X = encoding.features(panel.X)
+        is_low = panel.reduce(np.fmin, X) <= TUNING.least_log * panel.mean(np.abs(X))
+        in_logs = is_low.sum(axis=0) == 0
+        is_flag = ((X == 0) | (X == 1) | np.isnan(X)).all(axis=0)
+        encoding = replace(encoding, center=center, scale=scale, in_logs=in_logs, is_flag=is_flag)
+        X = encoding._centred(panel, panel.X)[observed]
+        spread = np.sqrt(np.mean(X**2, axis=0))
+        # A flag's effect is that of turning it on, however rare that is.
+        spread = np.where(
+            is_flag, np.maximum(spread, 0.25), np.where(spread > 1e-12, spread, np.inf)
+        )
+        low, high = X.min(axis=0), X.max(axis=0)
+        margin = np.where(is_flag, 1, _MARGIN * (high - low))
+        return replace(encoding, extent=np.array([spread, low - margin, high + margin]))
+
+    def relative(self, panel: Panel, X: Floats | None = None) -> Floats:
+        """Standardised features over their mean in each series, and kept near the range seen.
+
+        `X` takes the place of the panel's, which still gives the means. Unknown values are 0.
+        """
+        if not len(self.source):
+            return panel.X[:, :0]
+        spread, low, high = self.extent
+        values = np.clip(self._centred(panel, panel.X if X is None else X), low, high) / spread
+        far = np.abs(values) > _FAR
+        values[far] = np.sign(values[far]) * _FAR * (1 + np.log(np.abs(values[far]) / _FAR))
+        return values
+
+    def flags(self, X: Floats) -> Ints:
+        """0 or 1 for each feature that had no other values, and -1 where it is unknown."""
+        values = self.features(X)[:, self.is_flag]
+        return np.where(values == 1, 1, np.where(values == 0, 0, -1))
+
+    def described(self, panel: Panel) -> tuple[Floats, Ints]:
+        """For each series a 1 and the features of its static columns; and the column of each."""
+        source, category, center, scale = self.static_features
+        columns = source.astype(np.int64)
+        values = panel.static[:, columns] if len(columns) else np.empty((panel.n_series, 0))
+        values = np.where(
+            np.isnan(category), np.clip((values - center) / scale, -3, 3), values == category
+        )
+        features = np.column_stack([np.ones(len(values)), np.nan_to_num(values)])
+        return features, np.append(-1, columns)
+
+    def _centred(self, panel: Panel, X: Floats) -> Floats:
+        def transformed(X: Floats) -> Floats:
+            values = self.features(X)
+            return np.log(np.maximum(values, 1e-300), out=values, where=self.in_logs)
+
+        own = transformed(panel.X)
+        means = panel.mean(np.where(np.isnan(panel.y[:, :1]), np.nan, own))
+        return np.nan_to_num((own if X is panel.X else transformed(X)) - panel.by_row(means))
 
     def features(self, X: Floats) -> Floats:
         """Not standardised, and NaN where unknown."""
@@ -77,6 +156,20 @@ class Encoding:
         if (unknown := np.isnan(X)).any():
             X = np.where(unknown, panel.by_row(panel.mean(X)) if panel.y.shape[1] else 0.0, X)
         return Panel(panel.bounds, panel.time, panel.y, np.ascontiguousarray(X))
+
+
+def _static_features(panel: Panel, columns: Columns) -> Floats:
+    """Only what differs between series, and of categories only those that group several."""
+    features = []
+    for i, column in enumerate(columns.static):
+        values = panel.static[:, i][~np.isnan(panel.static[:, i])]
+        if len(np.unique(values)) < 2:
+            continue
+        if column.categories is None:
+            features.append((i, np.nan, values.mean(), values.std()))
+        else:
+            features += [(i, code, 0, 1) for code in _flagged(values) if np.sum(values == code) > 1]
+    return np.reshape(features, (-1, 4)).T
 
 
 def _flagged(codes: Floats) -> list[float]:

@@ -1,15 +1,13 @@
-"""Series that often rest at their lowest value, such as the demand for a slow item."""
+"""Series that are often zero, such as the demand for a slow item."""
 
 import numpy as np
 
 from skreservoir._data.panel import Panel
-from skreservoir._typing import Bools, Floats
-
-# Just over one day in seven, so that a shop which is closed on Sundays does not count.
-_SHARE_AT_REST = 0.15
+from skreservoir._features.tuning import TUNING
+from skreservoir._typing import Bools
 
 
-def is_intermittent(panel: Panel, y: Floats) -> Bools:
-    """Such a series must keep its large values: down-weighting them would lose its rate."""
-    at_rest = np.where(np.isnan(y), np.nan, y == panel.by_row(panel.reduce(np.fmin, y)))
-    return panel.mean(at_rest) >= _SHARE_AT_REST
+def is_intermittent(panel: Panel) -> Bools:
+    """For one target. Such a series needs its mean, so its large values must keep their weight."""
+    y = panel.y[:, 0]
+    return panel.mean(np.where(np.isnan(y), np.nan, y == 0)) >= TUNING.intermittent

@@ -1,9 +1,13 @@
 """Sudden, lasting changes of level."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from skreservoir._data.panel import Panel
-from skreservoir._typing import Bools, Floats
+from skreservoir._features.tuning import TUNING
+from skreservoir._jit import kernel
+from skreservoir._typing import Bools, Floats, Ints
 
 LASTING = 7
 """Rows that a new level must last, so that a few holidays do not count."""
@@ -45,3 +49,71 @@ def shift_times(rows: Panel, errors: Floats) -> Floats:
         n_since = int(np.cumsum(np.minimum(newest_first, size) - size / 2).argmax()) + 1
         times[series] = rows.time[stop - max(n_since, LASTING)]
     return times
+
+
+class Shifts(NamedTuple):
+    """`offsets` is each row's level over that of the last row before its series' cut.
+
+    For each series, `jump` is the size of the latest shift, and `age` its rows before the cut.
+    One that is younger than a lasting shift is not in the offsets.
+    """
+
+    offsets: Floats
+    jump: Floats
+    age: Floats
+
+
+def find_shifts(values: Floats, bounds: Ints, n_known: Ints, lasting: int) -> Shifts:
+    """Steps in seasonally adjusted `values` that dwarf both the noise and the usual wandering."""
+    shifts = Shifts(np.zeros(len(values)), np.zeros(len(n_known)), np.zeros(len(n_known)))
+    _find_shifts(
+        values, np.array(bounds), n_known, lasting, TUNING.least_shift, TUNING.least_jump, *shifts
+    )
+    return shifts
+
+
+@kernel()
+def _find_shifts(
+    values: Floats,
+    bounds: Ints,
+    n_known: Ints,
+    lasting: int,
+    least: float,
+    over_noise: float,
+    offsets: Floats,
+    jump: Floats,
+    age: Floats,
+) -> None:
+    width = 2 * lasting
+    for series in range(len(n_known)):
+        rows = bounds[series] + np.flatnonzero(
+            ~np.isnan(values[bounds[series] :][: n_known[series]])
+        )
+        y, n = values[rows], len(rows)
+        if n < 2 * width:
+            continue
+        sums, steps = np.append(0, np.cumsum(y - y[0])), np.zeros(n)
+        for t in range(lasting, n):
+            before, after = min(width, t), min(width, n - t)
+            steps[t] = (sums[t + after] - sums[t]) / after - (sums[t] - sums[t - before]) / before
+        some = steps[lasting :: 1 + n // 128]
+        drift = np.median(some)
+        noise = np.median(np.abs(np.diff(y)[:: 1 + n // 128]))
+        usual = max(np.median(np.abs(some - drift)), noise / np.sqrt(width), 1e-9)
+        strength = np.abs(steps - drift) * np.sqrt(np.minimum((n - np.arange(n)) / width, 1))
+        strength[:lasting] = 0
+        while strength.max() > least * usual:
+            t = int(strength.argmax())
+            strength[max(t - lasting, 0) : t + lasting] = 0
+            size = np.median(y[t : t + width]) - np.median(y[max(t - width, 0) : t])
+            sudden = np.mean(y[t : t + 2]) - np.mean(y[t - 2 : t])
+            beyond = (y[t : t + lasting] - np.median(y[max(t - width, 0) : t])) / size
+            if (
+                abs(size) > max(least * usual, over_noise * noise)
+                and sudden / size > 0.6
+                and beyond.min() > 0.3
+            ):
+                if n - t >= lasting:
+                    offsets[bounds[series] : rows[t]] -= size
+                if not age[series] or n - t < age[series]:
+                    jump[series], age[series] = size, n - t

@@ -5,8 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from skreservoir._data.panel import Panel
+from skreservoir._features.tuning import TUNING
 from skreservoir._jit import kernel
-from skreservoir._typing import Floats, Ints
+from skreservoir._smoothing.averages import moving_average
+from skreservoir._typing import Bools, Floats, Ints
 
 _MIN_OBSERVATIONS = 8
 _MAX_TRIM = 32
@@ -18,25 +20,34 @@ _WIDTHS_IF_PLAUSIBLE = 50.0
 _RARE_REGRESSOR = 3.0
 
 
-def without_outliers(panel: Panel, seasons: tuple[float, ...]) -> Panel:
+def without_outliers(
+    panel: Panel, seasons: tuple[float, ...], explained: Bools | None = None
+) -> Panel:
     """The panel with NaN for each outlier. Its y is copied only if there is one.
 
     An outlier lies far outside the range of its series, or is a rare zero in a series that stays
     well above zero. A value that recurs at the next step or a season away is no outlier, nor is
-    one that comes with a rare value of a regressor, such as a promotion.
+    one that is `explained`: by default, by a rare value of a standardised regressor.
     """
     y = panel.y
+    explained = has_rare_value(panel.X) if explained is None else explained
     for target in range(y.shape[1]):
         values = np.ascontiguousarray(panel.y[:, target])
-        rows = _outliers(panel.bounds, panel.time, values, panel.X, np.array(seasons, np.float64))
+        rows = _outliers(panel.bounds, panel.time, values, explained, np.array(seasons, np.float64))
         if rows:
             y = y.copy() if y is panel.y else y
             y[rows, target] = np.nan
     return panel if y is panel.y else replace(panel, y=y)
 
 
+def has_rare_value(X: Floats) -> Bools:
+    return np.asarray((np.abs(X) > _RARE_REGRESSOR).any(axis=1))
+
+
 @kernel()
-def _outliers(bounds: Ints, time: Floats, y: Floats, X: Floats, seasons: Floats) -> list[int]:
+def _outliers(
+    bounds: Ints, time: Floats, y: Floats, explained: Bools, seasons: Floats
+) -> list[int]:
     found = []
     for series in range(len(bounds) - 1):
         start, stop = bounds[series], bounds[series + 1]
@@ -57,9 +68,7 @@ def _outliers(bounds: Ints, time: Floats, y: Floats, X: Floats, seasons: Floats)
             # Intermittent demand has large values, and the last one may start a new level.
             intermittent, newest = 5 * n_zeros > n_observed, row == last and y[row] != 0
             gross = beyond > _WIDTHS_IF_PLAUSIBLE * width and not (intermittent and newest)
-            plausible = intermittent or newest
-            for column in range(X.shape[1]):
-                plausible |= abs(X[row, column]) > _RARE_REGRESSOR
+            plausible = intermittent or newest or explained[row]
             closed = y[row] == 0 and low > 0.1 * width
             suspect = gross or (not plausible and (closed or beyond > _WIDTHS * width))
             # A slip of the decimal point can last two rows, and then be over.
@@ -104,3 +113,34 @@ def _recurs(
                 if abs(lag - season) <= 0.006 * season:
                     return True
     return False
+
+
+def find_anomalies(values: Floats, known: Bools, bounds: Ints, season: int) -> Bools:
+    """Rows of seasonally adjusted `values` far from their surroundings, unless they recur."""
+    reach = min(max(season, 7), 14)
+    rest = np.where(known, values - moving_average(values, known, bounds, 2 * reach + 1), np.nan)
+    values = np.where(known, values, np.nan)
+    return _anomalies(values, rest, np.array(bounds), season, reach, TUNING.least_anomaly)
+
+
+@kernel()
+def _anomalies(
+    values: Floats, rest: Floats, bounds: Ints, season: int, reach: int, least: float
+) -> Bools:
+    anomalies = np.zeros(len(values), np.bool_)
+    for series in range(len(bounds) - 1):
+        start, stop = bounds[series], bounds[series + 1]
+        sizes = np.abs(rest[start:stop])
+        usual = np.nanmean(np.minimum(sizes, 2 * np.nanmean(sizes))) + 1e-9
+        # The mean is only a screen, since a median for every row would be slow.
+        for row in start + np.flatnonzero(sizes > least * usual / 2):
+            departure = values[row] - np.nanmedian(
+                values[max(row - reach, start) : min(row + reach + 1, stop)]
+            )
+            # Where the noise itself has grown, large values are no anomalies.
+            noise = np.nanmedian(sizes[max(row - start - 28, 0) : row - start + 29])
+            anomalies[row] = abs(departure) > least * max(usual, noise)
+            for other in (row - season, row + season):
+                if season > 1 and start <= other < stop and rest[other] / departure > 0.4:
+                    anomalies[row] = False
+    return anomalies

@@ -3,7 +3,8 @@
 import numpy as np
 
 from skreservoir._data.panel import Panel
-from skreservoir._typing import Floats
+from skreservoir._jit import kernel
+from skreservoir._typing import Floats, Ints
 
 Scaling = np.ndarray
 """A structured array with the fields of `SCALING`, and an entry for each series.
@@ -17,21 +18,52 @@ SCALING = [(name, float) for name in ("unit", "power", "low", "high", "center", 
 POWERS = (1.0, 0.5, 0.0)
 
 _ROUNDING = 1e-12
+_NEAR_ZERO = 1e-30
 
 
-def fit_scaling(panel: Panel, power: float = 1.0) -> Scaling:
-    """Standardise each target of each series after one of `POWERS`: (n_series, n_targets)."""
+def fit_scaling(panel: Panel, power: Floats | float = 1.0, standardise: bool = True) -> Scaling:
+    """For each target of each series, with a `power` from 0 to 1: (n_series, n_targets).
+
+    Unless it is to `standardise`, a change of 0.01 is one of 1% at the series' usual size.
+    """
     scaling = np.zeros((panel.n_series, panel.y.shape[1]), SCALING)
     unit = panel.mean(np.abs(panel.y))
     scaling["unit"] = unit = np.where(unit > 0, unit, 1.0)
     lowest, highest = (np.nan_to_num(panel.reduce(f, panel.y)) / unit for f in (np.fmin, np.fmax))
     scaling["low"], scaling["high"] = np.clip(lowest / 2, 0.02, 0.5), np.maximum(2 * highest, 2)
     scaling["power"], scaling["scale"] = power, 1.0
+    if not standardise:
+        return scaling
     values = to_scaled(scaling, panel.series, panel.y)
     scaling["center"] = panel.mean(values)
     spread = np.sqrt(panel.mean((values - panel.by_row(scaling["center"])) ** 2))
     scaling["scale"] = np.where(spread > _ROUNDING, spread, 1.0)
     return scaling
+
+
+def power_evidence(panel: Panel, lag: int) -> Floats:
+    """The mean log likelihood of the changes over `lag` rows under each of `POWERS`."""
+    evidence = np.zeros((panel.n_series, len(POWERS)))
+    _power_evidence(np.ascontiguousarray(panel.y[:, 0]), panel.bounds, lag, evidence)
+    return evidence
+
+
+@kernel()
+def _power_evidence(y: Floats, bounds: Ints, lag: int, evidence: Floats) -> None:
+    for series in range(len(bounds) - 1):
+        values = y[bounds[series] : bounds[series + 1]]
+        later, earlier = values[lag:], values[: max(len(values) - lag, 0)]
+        paired = ~np.isnan(later + earlier)
+        sizes = np.maximum((later + earlier)[paired], 0.2 * np.nanmean(values))
+        if len(sizes) > 1 and sizes.min() > 0:
+            changes, log_size = (later - earlier)[paired], np.log(sizes).mean()
+            for i in range(3):
+                errors = np.abs(changes - changes.mean())
+                # The few large changes that events bring must not decide.
+                error = np.minimum(errors, 3 * np.minimum(errors, 3 * errors.mean()).mean()).mean()
+                floor = 1e-9 * np.abs(changes).mean() + 1e-300
+                evidence[series, i] = -np.log(error + floor) - i / 2 * log_size
+                changes /= np.sqrt(sizes)
 
 
 def to_scaled(scaling: Scaling, series: np.ndarray, y: Floats) -> Floats:
@@ -47,7 +79,7 @@ def from_scaled(scaling: Scaling, series: np.ndarray, values: Floats) -> Floats:
     unit, power, low, high, center, scale = (scaling[name][series] for name, _ in SCALING)
     values = center + scale * values
     curve = np.clip(values, *_box_cox(np.where(power == 1, 1.0, [low, high]), power))
-    inside = np.where(power == 0, np.exp(curve), (1 + curve / 2) ** 2)
+    inside = np.exp(np.log1p((power + _NEAR_ZERO) * curve) / (power + _NEAR_ZERO))
     return unit * (inside + (values - curve) * inside ** (1 - power))
 
 
@@ -81,5 +113,4 @@ def standardisation(inputs: np.ndarray) -> tuple[Floats, Floats]:
 
 
 def _box_cox(y: Floats, power: Floats) -> Floats:
-    """The power 1 is left to the straight part, so `y` is 1 there."""
-    return np.where(power == 0, np.log(y), 2 * np.sqrt(y) - 2)
+    return np.expm1((power + _NEAR_ZERO) * np.log(y)) / (power + _NEAR_ZERO)

@@ -22,7 +22,7 @@ from skreservoir._data.history import Changes, History
 from skreservoir._data.panel import Panel
 from skreservoir._data.reader import PanelReader
 from skreservoir._features.bounds import find_bounds, given_bounds
-from skreservoir._features.spectrum import choose_seasons
+from skreservoir._features.periods.spectrum import choose_seasons
 from skreservoir._forecasting.cold_start import changes_to_observed, observed_only
 from skreservoir._forecasting.model import Context, Model
 from skreservoir._forecasting.results import Results
@@ -48,6 +48,7 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
         "time_column": [str, Integral, None],
         "series_columns": [str, Integral, "array-like", None],
         "past_features": [str, Integral, "array-like", None],
+        "holidays": [str, None],
         "bounds": [StrOptions({"auto"}), tuple, list, None],
         "random_state": ["random_state"],
     }
@@ -57,6 +58,7 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
     model_: Model
     season_length: Any
     bounds: Any
+    holidays: str | None
     random_state: Any
 
     @abstractmethod
@@ -308,7 +310,14 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
         history, (panel,) = self.history_, observed_only(self.history_)
         self.season_lengths_ = choose_seasons(self.season_length, panel, history.calendar)
         given = not isinstance(self.season_length, str)
-        context = Context(history.calendar, history.columns, self.season_lengths_, given, is_repeat)
+        context = Context(
+            history.calendar,
+            history.columns,
+            self.season_lengths_,
+            given,
+            is_repeat,
+            *_regions(self.holidays, history),
+        )
         self.model_ = self._fit_model(panel, context)
         self.trained_columns_ = history.columns.with_role(KNOWN)
         self.trained_until_ = history.panel.last_time
@@ -353,6 +362,14 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
 
     def _points(self, query: Panel) -> Floats:
         return self._results(query).points()
+
+
+def _regions(holidays: str | None, history: History) -> tuple[tuple[str, ...], int | None]:
+    """The codes that the parameter `holidays` stands for, and any static column that holds them."""
+    for i, column in enumerate(history.columns.static):
+        if holidays is not None and column.name == holidays:
+            return tuple(map(str, column.categories or [holidays])), i
+    return () if holidays is None else (holidays,), None
 
 
 def _is_constant(history: Panel) -> bool:

@@ -26,7 +26,7 @@ class Calibration:
     shape: Floats
 
     @classmethod
-    def fit(cls, leads: Floats, errors: Floats) -> Calibration:
+    def fit(cls, leads: np.ndarray, errors: Floats) -> Calibration:
         """From (actual - forecast) / deviation, each `leads` steps from its origin. NaN is skipped.
 
         With few errors the result leans on a Student t, and so is wide.

@@ -8,6 +8,10 @@ from typing import TYPE_CHECKING, Protocol, Self
 from skreservoir._data.columns import Columns
 from skreservoir._data.history import Changes
 from skreservoir._data.panel import Panel
+from skreservoir._features.covariates import Encoding
+from skreservoir._features.events import Events
+from skreservoir._features.preparation import Preparation
+from skreservoir._features.seasons import Seasons
 from skreservoir._time.calendar import Calendar
 from skreservoir._typing import Floats
 
@@ -21,19 +25,32 @@ class Context:
 
     Attributes
     ----------
-    seasons : tuple of float
+    season_lengths : tuple of float
         Cycle lengths in steps, shortest first.
     seasons_given : bool
         Whether the user set them, so that no others are looked for.
     is_repeat : bool
         Whether the forecaster is training again by itself, and not in `fit`.
+    regions : tuple of str
+        The codes of the holidays: one, or one for each category of the static `region_column`.
     """
 
     calendar: Calendar
     columns: Columns
-    seasons: tuple[float, ...]
+    season_lengths: tuple[float, ...]
     seasons_given: bool
     is_repeat: bool
+    regions: tuple[str, ...]
+    region_column: int | None
+
+    @property
+    def seasons(self) -> Seasons:
+        return Seasons.of(self.season_lengths, self.calendar, self.seasons_given)
+
+    def preparation(self, history: Panel) -> Preparation:
+        """With the named holidays, and before any event or closure is found in the data."""
+        events = Events.named(self.calendar, self.regions, self.region_column, history)
+        return Preparation(Encoding.fit(history, self.columns), self.seasons, events)
 
 
 class Model(Protocol):

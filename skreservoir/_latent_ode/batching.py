@@ -76,5 +76,6 @@ def interleaved(known: Panel, asked: Panel) -> tuple[Panel, Ints]:
         np.insert(known.time, before, asked.time),
         np.insert(known.y, before, np.nan, axis=0),
         np.insert(known.X, before, asked.X, axis=0),
+        static=known.static,
     )
     return merged, before + np.arange(len(before))

@@ -9,13 +9,13 @@ import numpy as np
 
 from skreservoir._base import generator
 from skreservoir._data.panel import Panel
-from skreservoir._features.covariates import Encoding
-from skreservoir._features.periodogram import Periods, find_cycles
+from skreservoir._features.periods.periodogram import Periods, find_cycles
 from skreservoir._forecasting.calibration import Calibration
 from skreservoir._forecasting.model import Context
 from skreservoir._latent_ode.forcing import with_lags
+from skreservoir._latent_ode.inputs import Inputs
 from skreservoir._latent_ode.learning import fit_linear_parts
-from skreservoir._latent_ode.model import LatentModel, known_rows
+from skreservoir._latent_ode.model import LatentModel
 from skreservoir._latent_ode.network import TrainedNetwork, Training
 from skreservoir._latent_ode.network_inputs import training_windows
 from skreservoir._latent_ode.structured import Structured
@@ -77,12 +77,16 @@ def fit_latent_ode(
     earlier: TrainedNetwork | None,
 ) -> Fit:
     """`earlier` is a network to go on from."""
-    calendar, seasons = context.calendar, context.seasons
-    encoding = Encoding.fit(history, context.columns)
-    known = known_rows(history, encoding, seasons)
+    calendar, seasons = context.calendar, context.season_lengths
+    is_free, shared = settings.dynamics in _FREE, settings.scaling == "shared"
+    if is_free and context.regions:
+        raise ValueError(
+            f"holidays cannot act with dynamics={settings.dynamics!r}. Leave it unset."
+        )
+    inputs = Inputs.fit(history, context, has_forcing=not is_free)
+    known = inputs.known(history)
     n_regressors, known = known.X.shape[1], with_lags(known, known, seasons)
     cycles = find_cycles(known, calendar, seasons, search=not context.seasons_given)
-    is_free, shared = settings.dynamics in _FREE, settings.scaling == "shared"
     window = settings.window or (earlier.window if earlier else _window(known, cycles, is_free))
     training = _training(settings, earlier)
 
@@ -97,7 +101,8 @@ def fit_latent_ode(
         dynamics = Textbook.fit(known, blank, training, settings.early_stopping, shared)
         validation = validated(dynamics)
     else:
-        dynamics = Structured(fit_linear_parts(known, calendar, cycles, n_regressors, shared))
+        parts = fit_linear_parts(known, calendar, cycles, n_regressors, inputs.events, shared)
+        dynamics = Structured(parts)
         validation = validated(dynamics)
         # An oscillation that the linear part cannot follow is left to the network alone.
         is_lost = bool(cycles.stochastic and validation and validation.loses_track())
@@ -112,9 +117,7 @@ def fit_latent_ode(
                 dynamics = Structured(dynamics.parts, network, weight)
 
     unchecked = (Calibration.fit(np.empty(0), np.empty(0)),) * known.y.shape[1]
-    model = LatentModel(
-        encoding, seasons, dynamics, validation.calibrations() if validation else unchecked
-    )
+    model = LatentModel(inputs, dynamics, validation.calibrations() if validation else unchecked)
     return Fit(model, cycles, blank, training)
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from skreservoir._data.panel import Panel
+from skreservoir._features.events import Events
 from skreservoir._jit import kernel
 from skreservoir._saving.records import record
 from skreservoir._time.calendar import Calendar
@@ -73,6 +74,8 @@ class Forcing:
     day, year : float
         A short season whose shape depends on the inputs, and a long one. 0 for none.
     has_months : bool
+    events : tuple of Events
+        Those of each target.
     """
 
     low: Floats
@@ -83,10 +86,16 @@ class Forcing:
     day: float
     year: float
     has_months: bool
+    events: tuple[Events, ...]
 
     @classmethod
     def of(
-        cls, rows: Panel, n_regressors: int, calendar: Calendar, seasons: tuple[float, ...]
+        cls,
+        rows: Panel,
+        n_regressors: int,
+        calendar: Calendar,
+        seasons: tuple[float, ...],
+        events: tuple[Events, ...],
     ) -> Forcing:
         X, budget = rows.X, min(len(rows.X) // _ROWS_PER_FEATURE, _MOST_FEATURES)
         budget -= X.shape[1]
@@ -103,10 +112,18 @@ class Forcing:
         )
         knots = np.quantile(X[:, curved], _KNOTS, axis=0).T.reshape(len(curved), len(_KNOTS))
         return cls(
-            X.min(axis=0), X.max(axis=0), curved, knots, n_paired, day, year, bool(has_months)
+            X.min(axis=0),
+            X.max(axis=0),
+            curved,
+            knots,
+            n_paired,
+            day,
+            year,
+            bool(has_months),
+            events,
         )
 
-    def features(self, calendar: Calendar, time: Floats, X: Floats) -> list[Floats]:
+    def features(self, calendar: Calendar, time: Floats, X: Floats, regions: Ints) -> list[Floats]:
         """Groups of columns. The effects within a group have one prior variance."""
         inside = np.clip(X, self.low, self.high)
         groups = [X[:, [j]] for j in range(X.shape[1])]
@@ -127,6 +144,9 @@ class Forcing:
             groups += _octaves(wall_time / self.year, _YEAR_HARMONICS)
         if self.has_months and (dates := calendar.month_position(time)):
             groups += _octaves((dates[0] - 1) / dates[1], _MONTH_HARMONICS)
+        for events in self.events:
+            on, labels = events.on(time, regions), events.groups
+            groups += [on.table[:, labels == label][on.rows] for label in np.unique(labels)]
         return groups
 
 

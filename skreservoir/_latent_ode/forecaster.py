@@ -88,6 +88,9 @@ class LatentODEForecaster(BaseForecaster):
         The columns of X that identify a series, if the index does not.
     past_features : str or list of str, optional
         The columns of X that are known only up to the forecast origin.
+    holidays : str, optional
+        A code of the ``holidays`` package, such as "US" or "DE-BW", or the name of a static column
+        that holds each series' code. Each holiday gets its own effect, with the days around it.
     bounds : "auto" or (low, high), default="auto"
         Limits on every result, with None for an open end. "auto" is a floor at 0 for a series
         that was never negative, and a ceiling for one that keeps sitting at its highest value.
@@ -171,6 +174,7 @@ class LatentODEForecaster(BaseForecaster):
         time_column: Any = None,
         series_columns: Any = None,
         past_features: Any = None,
+        holidays: str | None = None,
         bounds: Any = "auto",
         random_state: Any = 0,
     ) -> None:
@@ -198,6 +202,7 @@ class LatentODEForecaster(BaseForecaster):
         self.time_column = time_column
         self.series_columns = series_columns
         self.past_features = past_features
+        self.holidays = holidays
         self.bounds = bounds
         self.random_state = random_state
 

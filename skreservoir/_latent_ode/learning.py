@@ -8,7 +8,8 @@ from scipy.special import expit
 from skreservoir._data.history import Changes
 from skreservoir._data.panel import Panel
 from skreservoir._data.selection import observed, spread_sample
-from skreservoir._features.periodogram import Periods, own_frequencies
+from skreservoir._features.events import Events
+from skreservoir._features.periods.periodogram import Periods, own_frequencies
 from skreservoir._features.scaling import POWERS, fit_scaling, log_slopes
 from skreservoir._latent_ode.batching import batches, recent
 from skreservoir._latent_ode.forcing import Forcing
@@ -42,7 +43,12 @@ _POWER_GAIN = 3.0
 
 
 def fit_linear_parts(
-    known: Panel, calendar: Calendar, cycles: Periods, n_regressors: int, shared_scale: bool
+    known: Panel,
+    calendar: Calendar,
+    cycles: Periods,
+    n_regressors: int,
+    events: tuple[Events, ...],
+    shared_scale: bool,
 ) -> tuple[LinearPart, ...]:
     """One for each target."""
     rows = recent(known)
@@ -56,7 +62,7 @@ def fit_linear_parts(
         span,
         int(n_rows),
     )
-    forcing = Forcing.of(rows, n_regressors, calendar, cycles.seasons)
+    forcing = Forcing.of(rows, n_regressors, calendar, cycles.seasons, events)
     return tuple(
         fit_linear_part(observed(known, target), calendar, system, forcing, shared_scale)
         for target in range(known.y.shape[1])
@@ -126,11 +132,13 @@ def _learned(
     profiles = with_scale(new_profiles(rows, len(typical), system.size), part.common)
     if jumps is not None:
         profiles["jump"] = jumps
+    if part.forcing.events:
+        profiles["region"] = part.forcing.events[0].region_codes(rows)
     if system.n_own:
         profiles["frequency"] = own_frequencies(rows, list(system.periods))
     part = replace(part, profiles=profiles)
     design = part.design(rows)
-    features = part.forcing.features(part.calendar, rows.time, rows.X) if pooled else []
+    features = part.features(rows) if pooled else []
     membership = np.eye(len(typical))[system.groups]
     own, own_pace = np.zeros((2, rows.n_series, len(typical)))
     pace, outlier_variance = np.zeros(len(typical)), np.zeros(len(rows.time))

@@ -57,12 +57,15 @@ class LinearPart:
         own_phase = np.where(frequency > 0, frequency * rows.time, np.nan)
         return self.system.basis(shape, self.phases(rows.time), forced, own_phase, rows.X)
 
+    def features(self, rows: Panel) -> list[Floats]:
+        regions = self.profiles["region"][rows.series]
+        return self.forcing.features(self.calendar, rows.time, rows.X, regions)
+
     def forced(self, rows: Panel) -> Floats:
         """What regressors and the calendar add to each row."""
         if not len(self.effects) or not len(rows.time):
             return np.zeros(len(rows.time))
-        features = self.forcing.features(self.calendar, rows.time, rows.X)
-        return np.einsum("ij,j->i", np.hstack(features), self.effects)
+        return np.einsum("ij,j->i", np.hstack(self.features(rows)), self.effects)
 
     def design(self, rows: Panel) -> Design:
         forced = self.forced(rows)

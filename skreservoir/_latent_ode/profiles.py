@@ -15,23 +15,23 @@ Profiles = np.ndarray
 
 It begins with the fields of a scaling. The trend is measured from `middle` in units of `span`, and
 goes on for about `reach` steps. `frequency` is that of its own cycle, or 0. `state` holds at
-`last_time`. `jump` is the time of a change of level, or NaN.
+`last_time`. `jump` is the time of a change of level, or NaN. `region` selects its holidays.
 """
 
 _STEP = 100.0
 """So high that the small prior of a bend leaves the size of a jump free."""
 
 _TREND = [(name, float) for name in ("middle", "span", "reach", "first_time", "last_time", "jump")]
-_TRAITS = [("n_rows", int), ("is_robust", bool), ("frequency", float)]
+_TRAITS = [("n_rows", int), ("is_robust", bool), ("frequency", float), ("region", int)]
 
 
 def new_profiles(rows: Panel, n_variances: int = 0, n_coordinates: int = 0) -> Profiles:
     """Profiles of the observed `rows` of one target, on their plain scale."""
     arrays = [("log_variances", float, (n_variances,)), ("state", float, (n_coordinates,))]
     profiles = np.zeros(rows.n_series, [*SCALING, *_TREND, *_TRAITS, *arrays])
-    y, series = rows.y[:, 0], rows.series
+    series = rows.series
     profiles = with_scale(profiles, fit_scaling(rows)[:, 0])
-    profiles["n_rows"], profiles["is_robust"] = rows.lengths, ~is_intermittent(rows, y)
+    profiles["n_rows"], profiles["is_robust"] = rows.lengths, ~is_intermittent(rows)
 
     profiles = with_ends(profiles, rows)
     profiles["middle"] = rows.mean(rows.time)

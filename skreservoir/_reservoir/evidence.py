@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import cho_solve, lapack
 
 from skreservoir._typing import Floats, Ints
 
 _ROUNDS = 10
 _FIRST_VARIANCE = 0.01
 _MOST_VARIANCE = 10.0
+_NEGLIGIBLE = 0.003
 _SCEPTICISM = 4.0
 """Further degrees of freedom, which switch off a group of effects that chance would explain."""
 
@@ -20,15 +22,42 @@ class Evidence(NamedTuple):
     variance: Floats
 
 
-def evidence_ridge(gram: Floats, moments: Floats, groups: Ints) -> Evidence:
-    """From ``X'X`` and ``X'y``, for noise of unit variance. Each group has one prior variance."""
-    variance = np.full(groups.max() + 1, _FIRST_VARIANCE) / np.maximum(np.bincount(groups), 1)
+def evidence_ridge(
+    gram: Floats, moments: Floats, groups: Ints, first: float = _FIRST_VARIANCE
+) -> Evidence:
+    """From ``X'X`` and ``X'y``, for noise of unit variance. Each group has one prior variance.
+
+    The search starts from `first`, shared out over a group. A group that dies out gets exactly 0.
+    """
+    n_groups = groups.max() + 1
+    variance = first / np.maximum(np.bincount(groups), 1)
     for _ in range(_ROUNDS):
-        sd = np.sqrt(variance[groups])
-        covariance = np.linalg.inv(np.eye(len(sd)) + sd[:, None] * gram * sd)
-        scores = covariance @ (sd * moments)
-        seen = np.bincount(groups, scores**2)
-        expected = np.bincount(groups, 1 - covariance.diagonal())
+        sd, coef = np.sqrt(variance[groups]), np.zeros(len(groups))
+        live = np.flatnonzero(sd)
+        if not len(live):
+            break
+        inverse = lapack.dtrtri(_factor(gram, sd, live), lower=True)[0]
+        scores = inverse.T @ (inverse @ (sd * moments)[live])
+        coef[live] = sd[live] * scores
+        seen = np.bincount(groups[live], scores**2, n_groups)
+        expected = np.bincount(groups[live], 1 - np.einsum("ij,ij->j", inverse, inverse), n_groups)
         freedom = expected + _SCEPTICISM * expected / (expected + 0.1) + 1e-9
-        variance = np.clip(variance * seen / freedom, 1e-12, _MOST_VARIANCE)
-    return Evidence(sd * scores, sd**2)
+        is_dead = (expected < _NEGLIGIBLE) & (seen < freedom)
+        variance = np.where(is_dead, 0, np.minimum(variance * seen / freedom, _MOST_VARIANCE))
+    return Evidence(coef, sd**2)
+
+
+def ridge(gram: Floats, moments: Floats, variance: Floats) -> Floats:
+    """The posterior mean under the given prior variances, of which some may be 0."""
+    sd, live, coef = np.sqrt(variance), np.flatnonzero(variance), np.zeros(len(variance))
+    if len(live):
+        coef[live] = sd[live] * cho_solve((_factor(gram, sd, live), True), (sd * moments)[live])
+    return coef
+
+
+def _factor(gram: Floats, sd: Floats, live: Ints) -> Floats:
+    """The lower Cholesky factor of the posterior precision of the coefficients over their `sd`."""
+    precision = gram[live][:, live] * sd[live] * sd[live, None]
+    # The share of the largest entry keeps a Gram matrix of single precision positive definite.
+    precision[np.diag_indices(len(live))] += 1 + 1e-6 * precision.diagonal().max()
+    return np.asarray(np.linalg.cholesky(precision), np.float64)

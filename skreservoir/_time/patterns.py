@@ -16,6 +16,7 @@ from scipy.special import bdtr
 
 from skreservoir._saving.records import record
 from skreservoir._time.clock import DAY, WEEK, Clock
+from skreservoir._time.dates import first_day
 from skreservoir._typing import Bools, Floats, Ints
 
 _EVERY_DAY = "1111111"
@@ -79,7 +80,7 @@ class MonthPattern(_YearlyPattern):
 
     def _dates(self, slots: Ints) -> np.ndarray:
         months, which = np.divmod(slots, len(self.days))
-        first, following = (_first_day(month) for month in (months, months + 1))
+        first, following = (first_day(month) for month in (months, months + 1))
         dates = np.minimum(first + np.take(self.days, which), following) - 1
         return _rolled(dates, self.roll, self.weekmask, self.holidays)
 
@@ -119,7 +120,7 @@ class FiscalPattern(_YearlyPattern):
     def _start(self, years: Ints) -> Ints:
         if self.month is None:
             return self.anchor + 364 * years
-        latest = _first_day(12 * years + self.month + 1) - 1 + self.slack
+        latest = first_day(12 * years + self.month + 1) - 1 + self.slack
         return latest - (latest - self.anchor) % 7
 
 
@@ -169,7 +170,7 @@ def month_position(epoch_seconds: Floats) -> tuple[Ints, Ints]:
     days = civil_days(epoch_seconds)
     months = days.astype("M8[M]")
     first = months.astype("M8[D]")
-    return (days - first).astype(np.int64) + 1, _first_day(
+    return (days - first).astype(np.int64) + 1, first_day(
         months.astype(np.int64) + 1
     ) - first.astype(np.int64)
 
@@ -271,11 +272,6 @@ class _Tally:
         empty = ~is_open & (passed > 0) & eligible
         by_chance = bdtr(seen[empty].sum(), passed[empty].sum(), 1 - miss_rate)
         return empty & (is_open.any() and miss_rate < 0.5 and by_chance < chance)
-
-
-def _first_day(months: Ints) -> Ints:
-    """Of months since 1970, in days since then."""
-    return months.astype("M8[M]").astype("M8[D]").astype(np.int64)
 
 
 def _rolled(days: Ints, roll: Any, weekmask: str, holidays: tuple[int, ...]) -> np.ndarray:

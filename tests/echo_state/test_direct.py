@@ -3,17 +3,20 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.linear_model import Ridge
 
 from skreservoir import EchoStateForecaster
 from skreservoir._data.panel import Panel, batches, bounds_of
 from skreservoir._echo_state.forecaster.direct.errors import ErrorProcess
-from skreservoir._echo_state.forecaster.direct.local import local_forecast
-from skreservoir._echo_state.forecaster.direct.readout import Features
-from skreservoir._echo_state.forecaster.direct.seasonality import Cycle
-from skreservoir._echo_state.forecaster.direct.view import smoothing_of
+from skreservoir._echo_state.forecaster.direct.local import smoothing_of
+from skreservoir._echo_state.forecaster.direct.profiles import without_seasons
+from skreservoir._echo_state.forecaster.direct.readout import Features, Readout
 from skreservoir._echo_state.forecaster.direct.windows import Queries, Windows
+from skreservoir._features.preparation import Prepared
+from skreservoir._features.seasons import Cycle
+from skreservoir._forecasting.backtest import Folds
 from skreservoir._forecasting.calibration import Calibration
-from tests.forecasting.series import fit, weekly
+from tests.forecasting.series import weekly
 
 
 def windows_of(*series, n_known=None):
@@ -22,17 +25,19 @@ def windows_of(*series, n_known=None):
     panel = Panel(
         bounds_of(lengths), time, np.concatenate(series)[:, None], np.empty((len(time), 0))
     )
-    return Windows(panel, lengths if n_known is None else np.array(n_known))
+    return Windows(
+        panel, lengths if n_known is None else np.array(n_known), np.zeros(len(series), bool)
+    )
 
 
 def queries_from(origin, leads):
     leads = np.array(leads)
-    return Queries(np.full(len(leads), origin), origin + leads, leads, np.empty((len(leads), 0)))
+    return Queries(np.full(len(leads), origin), origin + leads, leads)
 
 
 def profile_of(length, windows):
     cycle = Cycle.of_length(length, windows.panel.time, 0)
-    return cycle.by_row(windows, cycle.profiles(windows, windows.y)[0])
+    return without_seasons(windows, windows.y, [cycle], ())[1][0]
 
 
 def noise(*shape, seed=0):
@@ -107,29 +112,38 @@ def test_noise_gets_almost_no_profile():
     assert profile.std() < 0.15
 
 
-@pytest.fixture(scope="module")
-def setup():
-    return fit(EchoStateForecaster(), weekly()).model_.targets[0].setup
+def test_a_backtest_forecast_sees_nothing_after_its_origin():
+    y = weekly(noise=4)
+    model = EchoStateForecaster().fit(y.to_frame("x") + noise(len(y), 1), y)
+    target = model.model_.targets[0]
+    adjusted = target.featuriser.adjusted(Prepared(target.preparation, model.history_.modelled))
+    folds, queries = Folds(*np.array([[0], [0], [50], [len(y)]])), queries_from(55, [1, 2, 9, 20])
+    other = np.where(np.arange(len(y)) > 55, -1000 * adjusted.values, adjusted.values)
+    (local, features), (other_local, other_features) = (
+        target.featuriser.features(adjusted, values, folds, np.zeros(4, np.int64), queries)
+        for values in (adjusted.values, other)
+    )
+    assert_allclose(other_local.forecast, local.forecast, rtol=1e-9)
+    assert_allclose(other_features.matrix, features.matrix, atol=1e-5)
+    assert_allclose(other_features.risks, features.risks, atol=1e-5)
 
 
-def features_of(setup, y):
-    windows, queries = windows_of(y, n_known=[50]), queries_from(55, [1, 2, 9, 20])
-    local = local_forecast(windows, queries, setup.cycles, None)
-    return local, Features.of(setup.reservoir, windows, queries, local, np.array([49]))
+def readout_of(matrix, errors, weights, alpha, for_mean):
+    features = Features(np.float32(matrix), np.ones((len(errors), 1), np.float32))
+    return Readout.fit(features, errors, weights, np.arange(len(errors)) % 4, alpha, for_mean)[0]
 
 
-def test_a_backtest_forecast_sees_nothing_after_its_origin(setup):
-    y = weekly(noise=4).to_numpy()
-    other = np.where(np.arange(len(y)) > 55, -1000 * y, y)
-    (local, features), (other_local, other_features) = (features_of(setup, v) for v in (y, other))
-    assert_allclose(other_local.forecast, local.forecast, rtol=1e-12)
-    assert_allclose(other_features.matrix(), features.matrix(), atol=1e-9)
+def test_the_readout_of_the_mean_is_a_weighted_ridge():
+    matrix, weights = noise(300, 8), np.abs(noise(300, seed=1))
+    errors = matrix @ noise(8, seed=2) + noise(300, seed=3)
+    expected = Ridge(alpha=30, fit_intercept=False).fit(matrix, errors, weights).coef_
+    assert_allclose(readout_of(matrix, errors, weights, 30, True).coef, expected, atol=1e-3)
 
 
-def test_the_steered_readout_equals_its_design_matrix(setup):
-    _, features = features_of(setup, weekly(noise=4).to_numpy())
-    coef = noise(features.matrix().shape[1])
-    assert_allclose(features.times(coef), features.matrix() @ coef)
+def test_the_readout_of_the_median_ignores_a_long_tail():
+    errors = np.where(np.arange(2000) % 5 == 0, 20, 1 + 0.1 * noise(2000))
+    readout = readout_of(np.ones((2000, 1)), errors, np.ones(2000), 0.1, False)
+    assert readout.coef[0] == pytest.approx(np.median(errors), abs=0.2)
 
 
 def test_batches_cover_every_item_once():

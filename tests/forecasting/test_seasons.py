@@ -4,7 +4,7 @@ import pytest
 
 from skreservoir._data.panel import Panel
 from skreservoir._features.outliers import without_outliers
-from skreservoir._features.spectrum import choose_seasons
+from skreservoir._features.periods.spectrum import choose_seasons
 from skreservoir._time.axis import Axis
 from skreservoir._time.timeline import Timeline
 

@@ -115,7 +115,7 @@ def test_the_spelling_and_unit_of_time_do_not_matter(make_quick, reference, spel
 
 
 def test_time_column_names_the_time_among_regressors(make_quick):
-    X, y = promoted()
+    X, y = (each.set_axis(pd.Index(np.arange(154.0))) for each in promoted())
     expected = make_quick().fit(X[:140], y[:140]).predict(X[143:])
     frame = pl.from_pandas(X.assign(day=np.arange(154)).reset_index(drop=True))
     model = make_quick(time_column="day").fit(frame[:140], pl.Series("orders", y[:140].to_numpy()))

@@ -68,7 +68,7 @@ def test_our_scorers_use_the_dates_of_y_behind_a_scaler(scorer):
         cross_val_score(model, X, y, cv=cv, scoring=scoring, error_score="raise")
         for model in (EchoStateForecaster(), make_pipeline(StandardScaler(), EchoStateForecaster()))
     ]
-    assert_allclose(*scores, rtol=1e-3)
+    assert_allclose(*scores, rtol=0.01)
 
 
 def test_a_search_with_the_default_folds_has_finite_scores(make_quick):

@@ -20,6 +20,7 @@ class Drift(BaseForecaster):
         time_column=None,
         series_columns=None,
         past_features=None,
+        holidays=None,
         bounds="auto",
         random_state=0,
     ):
@@ -28,6 +29,7 @@ class Drift(BaseForecaster):
         self.time_column = time_column
         self.series_columns = series_columns
         self.past_features = past_features
+        self.holidays = holidays
         self.bounds = bounds
         self.random_state = random_state
 

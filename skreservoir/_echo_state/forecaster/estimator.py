@@ -23,10 +23,11 @@ class EchoStateForecaster(BaseForecaster):
     y is the series, and X is what is known ahead: the times alone, or regressors too. Times must
     lie on a calendar, which may have gaps. There are two strategies.
 
-    - ``"direct"`` suits noisy series such as demand. Each series gets a forecast from its own
-      seasonal profiles and exponential smoothers. A reservoir that follows their errors then
-      steers a ridge readout, shared by all series, which corrects that forecast at every lead.
-      Regressors act through a second reservoir.
+    - ``"direct"`` suits noisy series such as demand. The effects of dated events and covariates,
+      learned through a reservoir, are taken out, and a bank of exponential smoothers forecasts
+      the rest. A ridge readout, shared by all series and trained on rolling origins, corrects
+      that forecast from fading memories of the series and its covariates. A second reservoir,
+      driven by the innovations, the calendar and the lead, sets the weight of each memory.
     - ``"recursive"`` suits clean dynamics. The readout predicts one step, and each prediction is
       fed back as the next input.
 
@@ -36,11 +37,11 @@ class EchoStateForecaster(BaseForecaster):
     Parameters
     ----------
     strategy : {"auto", "direct", "recursive"}, default="auto"
-        "auto" is recursive where y is nearly free of noise and has no regressors.
+        "auto" is recursive where y is nearly free of noise and has no regressors or holidays.
     season_length : "auto", float, sequence of float or None, default="auto"
         Cycle lengths in steps. "auto" reads them from the calendar and the data.
     n_units : int or "auto", default="auto"
-        Units in each layer. Direct: 100, and 200 for the regressors; 0 turns both reservoirs off.
+        Units in each layer. Direct: 200; 0 turns both reservoirs and the fading memories off.
     leak_rate : float, array-like or "auto", default="auto"
         ``a`` in ``x <- (1 - a) x + a f(W_in u + W x + b)``, in (0, 1]. An array gives one for
         each unit. Direct: a mix of rates from 0.05 to 1.
@@ -68,8 +69,8 @@ class EchoStateForecaster(BaseForecaster):
     squared_states : bool, default=False
         Let the readout see the squares of the states too.
     solver : {"auto", "cholesky", "qr"}, default="auto"
-        Normal equations, or a slower QR that keeps twice the digits. "auto" takes the QR when
-        `alpha` would be lost in the rounding of the normal equations.
+        Recursive only: normal equations, or a slower QR that keeps twice the digits. "auto" takes
+        the QR when `alpha` would be lost in the rounding of the normal equations.
     washout : int or "auto", default="auto"
         Recursive only: rows at the start of each series that only drive the reservoir.
     scale_inputs : bool, default=True
@@ -86,6 +87,9 @@ class EchoStateForecaster(BaseForecaster):
         The columns of X that identify a series, if the index does not.
     past_features : str or list of str, optional
         The columns of X that are known only up to the forecast origin.
+    holidays : str, optional
+        A code of the ``holidays`` package, such as "US" or "DE-BW", or the name of a static column
+        that holds each series' code. Each holiday gets its own effect, with the days around it.
     bounds : "auto" or (low, high), default="auto"
         Limits on every result, with None for an open end. "auto" is a floor at 0 for a series
         that was never negative, and a ceiling for one that keeps sitting at its highest value.
@@ -111,6 +115,15 @@ class EchoStateForecaster(BaseForecaster):
     --------
     LatentODEForecaster : Also takes irregular times, and forecasts the past.
     EchoStateRegressor : Maps a sequence of inputs to a sequence of outputs.
+
+    References
+    ----------
+    Jaeger, Lukoševičius, Popovici & Siewert (2007). Optimization and applications of echo state
+    networks with leaky-integrator neurons. Neural Networks 20(3).
+
+    Hyndman, Koehler, Ord & Snyder (2008). Forecasting with Exponential Smoothing. Springer.
+
+    MacKay (1992). Bayesian interpolation. Neural Computation 4(3).
 
     Examples
     --------
@@ -164,6 +177,7 @@ class EchoStateForecaster(BaseForecaster):
         time_column: str | int | None = None,
         series_columns: Any = None,
         past_features: Any = None,
+        holidays: str | None = None,
         bounds: Any = "auto",
         n_jobs: int | None = None,
         random_state: Any = 0,
@@ -191,6 +205,7 @@ class EchoStateForecaster(BaseForecaster):
         self.time_column = time_column
         self.series_columns = series_columns
         self.past_features = past_features
+        self.holidays = holidays
         self.bounds = bounds
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -204,8 +219,8 @@ class EchoStateForecaster(BaseForecaster):
         if calendar.pattern and not context.seasons_given:
             # A business that closes at weekends has a week, even where the data is too short to
             # prove it. Its profile is shrunk by the evidence in any case.
-            self.season_lengths_ = tuple(sorted({*context.seasons, *calendar.short_cycles}))
-            context = replace(context, seasons=self.season_lengths_)
+            self.season_lengths_ = tuple(sorted({*context.season_lengths, *calendar.short_cycles}))
+            context = replace(context, season_lengths=self.season_lengths_)
         settings = Settings(
             reservoir={name: getattr(self, name) for name in RESERVOIR_CONSTRAINTS},
             seed=seed_from(self.random_state),
@@ -219,7 +234,12 @@ class EchoStateForecaster(BaseForecaster):
     def _choose_strategy(self, history: Panel) -> str:
         strategy = self.strategy
         if strategy == "auto":
-            strategy = "recursive" if self.n_units != 0 and is_clean(history) else "direct"
+            may_loop = self.n_units != 0 and self.holidays is None
+            strategy = "recursive" if may_loop and is_clean(history) else "direct"
+        if strategy == "recursive" and self.holidays is not None:
+            raise ValueError(
+                "holidays cannot act in the recursive strategy. Use strategy='direct'."
+            )
         if strategy == "recursive" and self.n_units == 0:
             raise ValueError(
                 "n_units=0 leaves the recursive strategy no reservoir. Use strategy='direct'."

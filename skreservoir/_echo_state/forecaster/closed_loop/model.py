@@ -42,7 +42,7 @@ _ROWS_TO_SETTLE_SCALE = 30
 
 def fit_recursive(settings: Settings, history: Panel, context: Context) -> RecursiveModel:
     encoding = Encoding.fit(history, context.columns)
-    history = without_outliers(encoding.dense(history), context.seasons)
+    history = without_outliers(encoding.dense(history), context.season_lengths)
     scaling = fit_scaling(history)
     panel = _scaled(history, scaling, settings.scale_inputs)
     choice = choose(settings, panel)
@@ -57,7 +57,7 @@ def fit_recursive(settings: Settings, history: Panel, context: Context) -> Recur
             held_out_errors(choice, panel) / deviation(fit_scaling(panel)).mean(axis=0)
         ),
         encoding=encoding,
-        seasons=context.seasons,
+        seasons=context.season_lengths,
         standardised=bool(settings.scale_inputs),
         widths=widths,
         scaling=scaling,

@@ -20,7 +20,7 @@ def repetition(
 
     A period counts if it explains the latest rows far better than the step before and the
     season do, and better than the error `to_beat`. Returned are the queries' positions, and
-    their forecasts and spreads in units of each window's size.
+    their forecasts and spreads.
     """
     n_rows = int(np.clip(2 * season, _MIN_ROWS, _MAX_ROWS))
     lags = np.append(season, np.arange(1, np.clip(2 * season, _MIN_LAGS, _MAX_LAGS) + 1))
@@ -30,14 +30,14 @@ def repetition(
     changes = y.take(rows, mode="clip") - y.take(earlier, mode="clip")
     changes[earlier < starts[:, None, None]] = np.nan
     n_pairs = np.isfinite(changes).sum(axis=2)
-    errors = np.nansum(np.abs(changes), axis=2) / np.maximum(n_pairs, 1) / windows.size[:, None]
+    errors = np.nansum(np.abs(changes), axis=2) / np.maximum(n_pairs, 1)
     errors[n_pairs < 0.8 * n_rows] = np.inf
     best = errors.argmin(axis=1)
     error, rivals = errors.min(axis=1), errors[:, :2].min(axis=1)
     repeats = (error < np.minimum(_CLEARLY * rivals, to_beat)) & ~windows.intermittent
     repeats &= np.isfinite(errors[:, 0])
 
-    asked = np.flatnonzero(repeats[windows.owner[queries.origin]])
+    asked = np.flatnonzero(repeats[windows.owner[queries.origin]] & (queries.lead > 0))
     origin, lead = queries.origin[asked], queries.lead[asked]
     window = windows.owner[origin]
     period = lags[best[window]]
@@ -45,6 +45,6 @@ def repetition(
     source = origin + lead - turns * period
     rises = np.nansum(changes[np.arange(len(best)), best], axis=1) / n_rows
     reach = _FADING_RISE * (1 - _FADING_RISE**turns) / (1 - _FADING_RISE)
-    forecast = (y.take(source, mode="clip") + rises[window] * reach) / windows.size[window]
+    forecast = y.take(source, mode="clip") + rises[window] * reach
     usable = (source >= starts[window]) & np.isfinite(forecast)
     return asked[usable], forecast[usable], (error[window] * np.sqrt(turns))[usable]

@@ -1,103 +1,192 @@
-"""Learning the readout from forecasts that are backtest at earlier cuts of the history."""
+"""Learning the effects, and then the readout from a rolling-origin backtest."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 
-from skreservoir._data.panel import Panel
+from skreservoir._data.panel import Panel, batches, ranges
+from skreservoir._data.selection import recent_sample
+from skreservoir._echo_state.forecaster.direct.effects import N_BLOCKS, N_OTHER_INPUTS, fit_effects
 from skreservoir._echo_state.forecaster.direct.errors import ErrorProcess
-from skreservoir._echo_state.forecaster.direct.folds import Folds, backtest_folds, sampled
-from skreservoir._echo_state.forecaster.direct.forecasts import Setup, TargetModel
-from skreservoir._echo_state.forecaster.direct.local import local_forecast
-from skreservoir._echo_state.forecaster.direct.readout import Features, n_features
-from skreservoir._echo_state.forecaster.direct.regressors import Response
-from skreservoir._echo_state.forecaster.direct.uncertainty import BacktestErrors, Uncertainty
-from skreservoir._echo_state.forecaster.direct.windows import Windows
-from skreservoir._features.outliers import without_outliers
-from skreservoir._reservoir import Accumulator, Moments, Reservoir
+from skreservoir._echo_state.forecaster.direct.features import (
+    Adjusted,
+    Featuriser,
+    own_columns,
+    with_year,
+)
+from skreservoir._echo_state.forecaster.direct.forecasts import TargetModel
+from skreservoir._echo_state.forecaster.direct.local import N_TRAITS
+from skreservoir._echo_state.forecaster.direct.own import own_variances
+from skreservoir._echo_state.forecaster.direct.profiles import pooled_profiles
+from skreservoir._echo_state.forecaster.direct.readout import Features, Readout
+from skreservoir._echo_state.forecaster.direct.tiles import WINDOW_ROWS, history_rows
+from skreservoir._echo_state.forecaster.direct.uncertainty import Uncertainty
+from skreservoir._echo_state.forecaster.direct.windows import BATCH_ROWS, Queries, Windows
+from skreservoir._echo_state.forecaster.settings import Settings
+from skreservoir._features.leading import Leading
+from skreservoir._features.preparation import Prepared
+from skreservoir._features.tuning import TUNING
+from skreservoir._features.year import Year
+from skreservoir._forecasting.backtest import Folds, expanding_folds
+from skreservoir._forecasting.model import Context
+from skreservoir._reservoir import Reservoir
+from skreservoir._typing import Floats, Ints
 
-_MAX_SHARED_ROWS = 100_000
-_SOFTNESS = 0.5
-_STEP = 1.2
-_NO_SPREAD = 1e-7
-_MAX_ERROR = 30.0
-_MAX_INTERMITTENT_ERROR = 8.0
+# These bound the work, whatever the size of the history.
+_MOST_ROWS, _MOST_ROWS_WITH_EFFECTS = 300_000, 90_000
+_MOST_FOLD_ROWS, _FOLD_ROWS_PER_ROW = 1_000_000, 8
+_MOST_ORIGINS = 10_000
+_LEADS_OF_ORIGIN = 6
+_LONGEST_LEAD = 64
+_MOST_OWN_EFFECTS = 8
+
+# What "auto" stands for in the reservoirs of the innovations and of the covariates.
+_STEERING = {"spectral_radius": 0.9, "input_scaling": 1.0, "bias_scaling": 0.3}
+_RESPONDING = {"spectral_radius": 0.1, "input_scaling": 1.2, "bias_scaling": 1.0}
 
 
-def with_shared_effects(history: Panel, setup: Setup, reservoir: Reservoir | None) -> Setup:
-    """Add the response to regressors, which `reservoir` bends, and the panel's profiles.
-
-    Both come from the recent rows of a bounded set of series.
-    """
-    has_regressors, effect = history.X.shape[1] > 0, np.zeros(1)
-    if history.n_series == 1 and not has_regressors:
-        return setup
-    lengths = np.minimum(history.lengths, min(8 * setup.window_rows, _MAX_SHARED_ROWS))
-    series = np.flatnonzero(sampled(history.n_series, _MAX_SHARED_ROWS / lengths.sum()))
-    panel = history.stretches((history.bounds[1:] - lengths)[series], lengths[series])
-    windows = Windows(without_outliers(panel, setup.cycles.seasons), lengths[series])
-    response = None
-    if has_regressors:
-        cycles = setup.cycles.at(panel.time)
-        response = Response.fit(reservoir, windows, cycles)
-        effect = response.shared(windows, panel.X, cycles)[:, 0]
-    return Setup(setup.cycles.pooled(windows, effect), setup.reservoir, response)
-
-
-def fit_target(
-    history: Panel, setup: Setup, alpha: float, solver: str, n_jobs: int | None
-) -> TargetModel:
+def fit_target(history: Panel, settings: Settings, context: Context, alpha: float) -> TargetModel:
     """The work is bounded whatever the size of `history`, and its split ignores `n_jobs`."""
-    tasks = (
-        delayed(_statistics)(part, setup, alpha, solver) for part in backtest_folds(history, setup)
-    )
-    results = in_parallel(n_jobs, tasks)
-    coef = np.zeros((2, n_features(setup.reservoir)))
-    for intermittent in (0, 1):
-        if parts := [moments[intermittent] for moments, _ in results if intermittent in moments]:
-            coef[intermittent] = (
-                reduce(Moments.merged, parts).solve(alpha, fit_intercept=False).coef[0]
-            )
-    return TargetModel(setup, coef, Uncertainty.fit([trials for _, trials in results]))
-
-
-def in_parallel(n_jobs: int | None, tasks: Iterator[tuple]) -> list:
-    return Parallel(n_jobs, prefer="threads")(tasks)
-
-
-def _statistics(
-    folds: Folds, setup: Setup, alpha: float, solver: str
-) -> tuple[dict[int, Moments], BacktestErrors]:
-    """One shard's moments for smooth series (0) and for intermittent ones (1), and its errors."""
-    windows, queries = folds.windows, folds.queries
-    # The panel's profiles have seen the answers, so a backtest does without them.
-    local = local_forecast(windows, queries, replace(setup.cycles, shared=()), setup.response)
-    first_origins = windows.panel.bounds[:-1] + windows.n_known - 1
-    features = Features.of(setup.reservoir, windows, queries, local, first_origins).matrix()
-    window = windows.owner[queries.origin]
-    errors = (windows.y[queries.target] / windows.size[window] - local.forecast) / local.spread
-    intermittent, varies = (
-        windows.intermittent[window],
-        (windows.zeros[window] < 1) & (local.spread > _NO_SPREAD),
+    has_effects = bool(history.X.shape[1] or context.regions)
+    n_rows = max(history_rows(context.seasons), 8 * WINDOW_ROWS)
+    panel = recent_sample(history, n_rows, _MOST_ROWS_WITH_EFFECTS if has_effects else _MOST_ROWS)
+    rows = context.preparation(panel).fitted(panel)
+    featuriser, adjusted = _fit_featuriser(rows, settings, alpha)
+    readouts, uncertainty = _backtest(featuriser, adjusted, alpha, settings.n_jobs)
+    # The panel's profiles have seen the outcomes, so the backtest did without them.
+    profiles = pooled_profiles(panel, adjusted.values, rows.seasons)
+    return TargetModel(
+        rows.preparation, replace(featuriser, profiles=profiles), readouts, uncertainty
     )
 
+
+def _fit_featuriser(
+    rows: Prepared, settings: Settings, alpha: float
+) -> tuple[Featuriser, Adjusted]:
+    """Also returned are the rows with effects that were learned without their own block."""
+    panel, seasons, n_features = rows.panel, rows.seasons, rows.X.shape[1]
+    effects, parts, year = None, np.zeros((len(panel.time), 2)), None
+    if n_features or rows.events.table.shape[1]:
+        n_inputs = n_features + N_OTHER_INPUTS
+        reservoir = _reservoir(settings, n_inputs, _RESPONDING) if n_features else None
+        blocks = ranges(0 * panel.lengths, panel.lengths) * N_BLOCKS // panel.by_row(panel.lengths)
+        effects, parts = fit_effects(rows, reservoir, alpha, blocks)
+    if seasons.year:
+        year = Year.fit(panel, rows.values - parts.sum(axis=1) - rows.seasonal, seasons.year)
+    adjusted = with_year(rows, parts, year)
+
+    main, variance = (
+        np.argsort(-np.abs(rows.X).mean(axis=0), kind="stable")[:_MOST_OWN_EFFECTS],
+        np.empty(0),
+    )
+    if effects:
+        windows = Windows(panel, panel.lengths, rows.is_intermittent).with_y(adjusted.values)
+        columns = own_columns(adjusted.parts, rows.events.is_holiday, rows.X[:, main])
+        variance = own_variances(windows, rows.isolation, columns)
+    featuriser = Featuriser(
+        effects=effects,
+        year=year,
+        reservoir=_reservoir(settings, 1 + N_TRAITS, _STEERING),
+        longest_lead=min(max(_LONGEST_LEAD, 2 * seasons.first), int(panel.lengths.max()) // 3 + 1),
+        seed=settings.seed,
+        has_part=np.abs(adjusted.parts).max(axis=0) > 0,
+        main=main,
+        own_variance=variance,
+        leading=Leading.fit(panel, rows.isolation, adjusted.values, max(14, seasons.first)),
+    )
+    return featuriser, adjusted
+
+
+def _backtest(
+    featuriser: Featuriser, adjusted: Adjusted, alpha: float, n_jobs: int | None
+) -> tuple[dict[bool, Readout], Uncertainty]:
+    """A readout for smooth series and one for intermittent ones, and what their errors show."""
+    rows, panel, values = adjusted.rows, adjusted.rows.panel, adjusted.values
+    budget = min(_MOST_FOLD_ROWS, _FOLD_ROWS_PER_ROW * max(len(values), WINDOW_ROWS))
+    folds, ends = expanding_folds(
+        panel, WINDOW_ROWS, featuriser.longest_lead, budget, TUNING.freshness
+    )
+    fold, queries, weights = _queries(rows, folds, ends, featuriser.longest_lead)
+    if not len(fold):
+        return {}, Uncertainty.unchecked()
+
+    costs = folds.stops - folds.starts + 3 * np.bincount(fold, minlength=len(ends))
+    tasks = []
+    for batch in batches(costs, BATCH_ROWS):
+        asked = slice(*np.searchsorted(fold, [batch.start, batch.stop]))
+        if asked.stop > asked.start:
+            part = folds.take(batch), fold[asked] - batch.start, queries.take(asked)
+            tasks.append(delayed(featuriser.features)(adjusted, values, *part))
+    # The work is bounded, and sending the rows to other machines would cost more than it.
+    results = Parallel(n_jobs if len(tasks) > 1 else 1, require="sharedmem")(tasks)
+    forecast, spread, process = (
+        np.concatenate([getattr(local, name) for local, _ in results])
+        for name in ("forecast", "spread", "process")
+    )
+    matrix, risks = (
+        np.vstack([getattr(each, name) for _, each in results]) for name in ("matrix", "risks")
+    )
+
+    series = folds.series[fold]
+    intermittent, varies = rows.is_intermittent[series], spread > 1e-7
     errors = np.clip(
-        errors, -_MAX_ERROR, np.where(intermittent, _MAX_INTERMITTENT_ERROR, _MAX_ERROR)
+        (rows.actual[queries.target] - forecast) / spread, -30, np.where(intermittent, 8, 30)
     )
-    # Least squares on this bounded score is one Newton step on the absolute error.
-    scores = np.where(intermittent, errors, _STEP * errors / np.hypot(errors, _SOFTNESS))
-    moments = {}
-    for group in np.unique(intermittent[varies]):
-        rows = varies & (intermittent == group)
-        accumulator = Accumulator(features.shape[1], 1, solver=solver, alpha=alpha)
-        accumulator.add(features[rows], scores[rows], folds.weights[rows])
-        moments[int(group)] = accumulator.moments()
-    rows = varies & folds.typical
-    process = ErrorProcess(*local.process[window[rows]].T)
-    origins, leads = queries.origin[rows], queries.lead[rows]
-    return moments, BacktestErrors.of(origins, leads, errors[rows], intermittent[rows], process)
+    progress = (queries.origin - panel.bounds[series]) / panel.lengths[series]
+    blocks = np.argsort(np.argsort(progress, kind="stable")) * N_BLOCKS // len(progress)
+    weights *= np.exp(progress - 1)
+    readouts = {}
+    for kind in np.unique(intermittent[varies]).tolist():
+        is_used = varies & (intermittent == kind)
+        used = slice(None) if is_used.all() else is_used
+        parts = Features(matrix[used], risks[used]), errors[used], weights[used], blocks[used]
+        readouts[kind], errors[used] = Readout.fit(*parts, alpha, for_mean=kind)
+    # Only the later origins have windows as long as those of real forecasts.
+    late = np.flatnonzero(varies & (progress >= 0.5))
+    trials = queries.take(late), errors[late], intermittent[late], ErrorProcess(*process[late].T)
+    return readouts, Uncertainty.fit(*trials)
+
+
+def _queries(
+    rows: Prepared, folds: Folds, ends: Ints, longest_lead: int
+) -> tuple[Ints, Queries, Floats]:
+    """Origins from each cut up to `ends`, with leads spread evenly in their log; and weights."""
+    rng, n_later, panel = np.random.default_rng(0), ends - folds.cuts, rows.panel
+    most = min(_MOST_ORIGINS, TUNING.origins * np.sqrt(panel.lengths).sum())
+    n_origins = np.ceil(min(most / max(n_later.sum(), 1), 1) * n_later).astype(np.int64)
+    fold = np.repeat(np.arange(len(ends)), n_origins)
+    strides, series = (n_later / n_origins)[fold], folds.series[fold]
+    places = ranges(0 * n_origins, n_origins) + rng.random(len(fold))
+    origin = folds.cuts[fold] - 1 + (places * strides).astype(np.int64)
+    # Forecasts tend to start at one time of day, so half the origins have that of the series' end.
+    moved = origin + (panel.bounds[series + 1] - 1 - origin) % rows.seasons.day
+    origin = np.where((rng.random(len(fold)) < 0.5) & (moved < ends[fold]), moved, origin)
+    origin = origin[np.lexsort((origin, fold))]
+    strata = (
+        np.arange(_LEADS_OF_ORIGIN) + rng.random((len(fold), _LEADS_OF_ORIGIN))
+    ) / _LEADS_OF_ORIGIN
+    reach = np.minimum(longest_lead, panel.lengths[series] // 3 + 1)
+    lead = ((reach[:, None] + 1) ** strata).astype(np.int64)
+
+    target, n_known = origin[:, None] + lead, np.append(0, np.cumsum(rows.known))
+    usable = (target < folds.stops[fold, None]) & ~np.isnan(rows.actual.take(target, mode="clip"))
+    usable &= (rows.known[origin] & (n_known[folds.cuts] - n_known[folds.starts] >= 4)[fold])[
+        :, None
+    ]
+    row, lead = usable.nonzero()[0], lead[usable]
+    # Series of a panel share their shocks, and forecasts that overlap in time share their errors.
+    weights = TUNING.row_weight / np.sqrt(panel.n_series + 100) * np.minimum(1, strides[row] / lead)
+    return fold[row], Queries(origin[row], target[usable], lead), weights
+
+
+def _reservoir(settings: Settings, n_inputs: int, automatic: dict[str, float]) -> Reservoir | None:
+    values = settings.left_open(automatic | {"n_units": TUNING.n_units, "leak_rate": None})
+    n_units = (settings.reservoir | values)["n_units"]
+    if "leak_rate" in values:
+        # From the slowest rate up to 1, which a third of the units have.
+        slowest = TUNING.slowest_leak
+        values["leak_rate"] = np.minimum(np.geomspace(slowest, slowest**-0.5, n_units), 1)
+    return settings.draw(n_inputs, include_inputs=False, **values) if n_units else None

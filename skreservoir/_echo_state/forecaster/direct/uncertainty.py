@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 import numpy as np
-from scipy.special import gammainccinv, ndtr
+from scipy.special import gammainccinv, ndtr, ndtri
 
 from skreservoir._echo_state.forecaster.direct.errors import ErrorProcess
+from skreservoir._echo_state.forecaster.direct.windows import Queries
+from skreservoir._features.closures import scores_if_open, zero_if_closed
+from skreservoir._features.scaling import SCALING, from_scaled
 from skreservoir._forecasting.calibration import Calibration
 from skreservoir._saving.records import record
-from skreservoir._typing import Floats, Ints
+from skreservoir._typing import Bools, Floats, Ints
 
-N_ANSWER_COLUMNS = 8
+MARGINALS = [
+    *SCALING,
+    *((name, float) for name in ("location", "spread", "order_size", "closed")),
+    *((name, float) for name in ("doubt", "lower", "upper")),
+    ("is_whole", bool),
+    ("lead", int),
+    ("process", float, (4,)),
+]
+"""The distribution of one row: a `location` and a `spread` on the scale of its series.
+
+With the probability `closed` it is zero. With the probability `doubt` each, it lies `lower` or
+`upper` from there. `order_size` is the mean of the values that are not zero, or 0 unless demand is
+intermittent.
+"""
 
 _PRIOR_ERRORS = 50
 _PRIOR_PAIRS = 1000
@@ -21,59 +34,6 @@ _SLIGHT_CORRELATION = 0.03
 _LONGEST_TOTAL = 28
 _MAX_PAIR_DISTANCE = 4
 _MIN_SIZE_VARIANCE = 0.05
-
-
-@dataclass(frozen=True)
-class Predictive:
-    """Forecasts, with what their distributions need, in columns of one table.
-
-    `order_size` is the mean of the values that are not zero, or 0 unless demand is intermittent.
-    """
-
-    forecast: Floats
-    spread: Floats
-    order_size: Floats
-    lead: Ints
-    process: ErrorProcess
-
-    @classmethod
-    def of(cls, table: Floats) -> Predictive:
-        forecast, spread, order_size, lead, *process = np.ascontiguousarray(table.T)
-        lead = np.maximum(lead, 1).astype(np.int64)
-        return cls(forecast, spread, order_size, lead, ErrorProcess(*process))
-
-
-@dataclass(frozen=True)
-class BacktestErrors:
-    """Backtest errors in spreads, and how often two from one origin had the same sign.
-
-    `agreement` holds the number of such pairs, the sum of the products of their signs, and the
-    sum that their error processes would give.
-    """
-
-    leads: Ints
-    errors: Floats
-    intermittent: np.ndarray
-    agreement: Floats
-
-    @classmethod
-    def of(
-        cls,
-        origins: Ints,
-        leads: Ints,
-        errors: Floats,
-        intermittent: np.ndarray,
-        process: ErrorProcess,
-    ) -> BacktestErrors:
-        agreement = np.zeros(3)
-        for distance in range(1, _MAX_PAIR_DISTANCE + 1):
-            early, late = slice(-distance), slice(distance, None)
-            paired = (origins[early] == origins[late]) & (leads[early] < leads[late])
-            rows = np.flatnonzero(paired & (leads[late] <= _LONGEST_TOTAL) & ~intermittent[early])
-            correlation = process.take(rows).correlation(leads[rows], leads[rows + distance])
-            signs = np.sign(errors[rows] * errors[rows + distance])
-            agreement += len(rows), signs.sum(), np.arcsin(correlation).sum() / (np.pi / 2)
-        return cls(leads, errors, intermittent, agreement)
 
 
 @record("direct_uncertainty")
@@ -97,46 +57,74 @@ class Uncertainty:
     common: float
 
     @classmethod
-    def fit(cls, trials: Sequence[BacktestErrors]) -> Uncertainty:
-        leads, errors, intermittent = np.hstack(
-            [np.empty((3, 0)), *([part.leads, part.errors, part.intermittent] for part in trials)]
-        )
-        smooth, intermittent_errors = errors[intermittent == 0], errors[intermittent == 1]
-        # These errors come before the readout, which takes out their bias.
-        smooth -= np.median(smooth) if len(smooth) else 0
+    def unchecked(cls) -> Uncertainty:
+        return cls(Calibration.fit(np.empty(0), np.empty(0)), 1.0, 0.0, 0.0)
+
+    @classmethod
+    def fit(
+        cls, queries: Queries, errors: Floats, intermittent: Bools, process: ErrorProcess
+    ) -> Uncertainty:
+        """From backtest errors in spreads."""
+        smooth, intermittent_errors = errors[~intermittent], errors[intermittent]
+        smooth = smooth - (np.median(smooth) if len(smooth) else 0)
         variance = (np.sum(intermittent_errors**2) + _PRIOR_ERRORS) / (
             len(intermittent_errors) + _PRIOR_ERRORS
         )
 
-        n_pairs, *sums = sum((part.agreement for part in trials), np.zeros(3))
+        n_pairs, *sums = _agreement(queries, errors * ~intermittent, process)
         measured, implied = np.sin(np.pi / 2 * np.array(sums) / max(n_pairs, 1))
         excess = (measured - implied) * n_pairs / (n_pairs + _PRIOR_PAIRS)
         return cls(
-            calibration=Calibration.fit(leads[intermittent == 0], smooth),
+            calibration=Calibration.fit(queries.lead[~intermittent], smooth),
             intermittent_deviation=float(np.sqrt(variance)),
             independent=float(np.clip(-excess / (implied + _SLIGHT_CORRELATION), 0, 1)),
             common=float(excess / (1 - implied) if excess > 0 else 0),
         )
 
-    def values(self, answers: Predictive, scores: Floats) -> Floats:
-        """y for normal `scores`, which broadcast to (n, n_rows)."""
-        errors = self.calibration.warp(answers.lead.astype(np.float64), scores)
-        values = answers.forecast + answers.spread * errors
-        if (intermittent := answers.order_size > 0).any():
-            values[:, intermittent] = _orders(
-                answers.forecast[intermittent],
-                self.intermittent_deviation * answers.spread[intermittent],
-                answers.order_size[intermittent],
-                np.broadcast_to(scores, values.shape)[:, intermittent],
+    def values(self, marginals: np.ndarray, scores: Floats) -> Floats:
+        """y for normal `scores` of shape (n, n_rows)."""
+        rows = np.arange(len(marginals))
+        scores, is_closed = scores_if_open(marginals["closed"], scores)
+        errors = self.calibration.warp(marginals["lead"].astype(np.float64), scores)
+        edge = ndtri(marginals["doubt"])
+        others = (scores < edge) * marginals["lower"] + (scores > -edge) * marginals["upper"]
+        values = from_scaled(
+            marginals, rows, marginals["location"] + marginals["spread"] * errors + others
+        )
+        if (intermittent := marginals["order_size"] > 0).any():
+            some = marginals[intermittent]
+            deviation = self.intermittent_deviation * some["spread"] * some["unit"]
+            orders = _orders(
+                some["unit"] * (1 + some["location"]),
+                deviation,
+                some["order_size"],
+                scores[:, intermittent],
             )
-        return values
+            values[:, intermittent] = np.where(some["is_whole"], np.rint(orders), orders)
+        return np.where(is_closed, 0, values)
 
-    def scores(self, answers: Predictive, starts: Ints, *draws: Floats) -> Floats:
+    def scores(self, marginals: np.ndarray, starts: Ints, *draws: Floats) -> Floats:
         """Normal paths over consecutive steps, with a new series at each of `starts`."""
         innovations, fresh, offsets, tilts, common = draws
-        scores = answers.process.scores(answers.lead, starts, innovations, offsets, tilts)
+        scores = ErrorProcess(*np.ascontiguousarray(marginals["process"].T)).scores(
+            marginals["lead"], starts, innovations, offsets, tilts
+        )
         scores *= np.sqrt(max(1 - self.independent - self.common, 0))
         return (scores + np.sqrt(self.independent) * fresh + np.sqrt(self.common) * common).T
+
+
+def _agreement(queries: Queries, errors: Floats, process: ErrorProcess) -> Floats:
+    """For pairs of errors from one origin: their number, and how far their signs agree, in fact
+    and as their error processes imply."""
+    origins, leads, agreement = queries.origin, queries.lead, np.zeros(3)
+    for distance in range(1, _MAX_PAIR_DISTANCE + 1):
+        early, late = slice(-distance), slice(distance, None)
+        paired = (origins[early] == origins[late]) & (leads[early] < leads[late])
+        rows = np.flatnonzero(paired & (leads[late] <= _LONGEST_TOTAL) & (errors[early] != 0))
+        correlation = process.take(rows).correlation(leads[rows], leads[rows + distance])
+        signs = np.sign(errors[rows] * errors[rows + distance])
+        agreement += len(rows), signs.sum(), np.arcsin(correlation).sum() / (np.pi / 2)
+    return agreement
 
 
 def _orders(mean: Floats, deviation: Floats, order_size: Floats, scores: Floats) -> Floats:
@@ -149,3 +137,8 @@ def _orders(mean: Floats, deviation: Floats, order_size: Floats, scores: Floats)
     values, sold = np.zeros(scores.shape), np.nonzero(tail < 1)
     values[sold] = gammainccinv(shape[sold[1]], tail[sold])
     return values * order_size * size / shape
+
+
+def points(marginals: np.ndarray) -> Floats:
+    values = from_scaled(marginals, np.arange(len(marginals)), marginals["location"])
+    return zero_if_closed(marginals["closed"], values)

@@ -20,6 +20,7 @@ _MIN_STEPS = 8
 _PADDING = 4
 _MAX_HARMONICS = 12
 _MAX_FOUND = 2
+_SIDEBANDS = 5.5
 _PEAK_TOLERANCE = 0.25
 
 _CYCLES_TO_USE = 1.5
@@ -60,7 +61,11 @@ def choose_seasons(season_length: Any, history: Panel, calendar: Calendar) -> tu
             seasons.append(length)
     if year is not None and 2 <= year <= longest:
         seasons.append(year)
-    return tuple(sorted(seasons + (spectrum.find_cycles(seasons) if spectrum else [])))
+    # Harmonics of a year that is still too short to use are no cycles of their own.
+    known = (
+        [*seasons, year] if year is not None and 2 <= year <= _CYCLES_TO_USE * longest else seasons
+    )
+    return tuple(sorted(seasons + (spectrum.find_cycles(known) if spectrum else [])))
 
 
 def _given(season_length: Any) -> tuple[float, ...]:
@@ -163,7 +168,9 @@ class Spectrum:
         unexplained = np.full(np.shape(frequencies), True)
         for length in lengths:
             harmonic = np.rint(frequencies * length)
-            near = np.abs(frequencies - harmonic / length) * self.n_steps < 1
+            # A cycle whose strength varies over a far longer one has sidebands.
+            width = max(1 / self.n_steps, _SIDEBANDS / max(lengths) * (max(lengths) > 40 * length))
+            near = np.abs(frequencies - harmonic / length) < width
             # If a cycle has few repeats, some high harmonic lies near any frequency.
             unexplained &= ~(near & ((harmonic <= _MAX_HARMONICS) | (self.n_steps > 8 * length)))
         return unexplained

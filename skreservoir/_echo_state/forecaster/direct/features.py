@@ -1,0 +1,205 @@
+"""From rows to the readout's features, the same way in the backtest and in a forecast."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from skreservoir._data.panel import Panel, bounds_of, ranges
+from skreservoir._echo_state.forecaster.direct.effects import Effects
+from skreservoir._echo_state.forecaster.direct.local import TRENDS, LocalForecast, local_forecast
+from skreservoir._echo_state.forecaster.direct.own import own_coefficients, recent_slopes
+from skreservoir._echo_state.forecaster.direct.readout import MOST_SPREADS, Features
+from skreservoir._echo_state.forecaster.direct.windows import Queries, Windows
+from skreservoir._features.isolation import Isolation
+from skreservoir._features.leading import Leading
+from skreservoir._features.preparation import Prepared
+from skreservoir._features.seasons import clock
+from skreservoir._features.year import Year
+from skreservoir._forecasting.backtest import Folds
+from skreservoir._reservoir import Reservoir
+from skreservoir._saving.records import record
+from skreservoir._typing import Bools, Floats, Ints
+
+EVENTS, COVARIATES, YEAR = range(3)
+
+_WARM_UP_ROWS = 16
+_MOST_SLOPES = 4
+
+
+@dataclass(frozen=True)
+class Adjusted:
+    """Rows with their effects: of events, of covariates and of the year, as columns of `parts`.
+
+    `asked_parts` and `asked_X` are for the covariates that are asked about, which for fitted values
+    need not be those of the history.
+    """
+
+    rows: Prepared
+    parts: Floats
+    asked_parts: Floats
+    asked_X: Floats
+
+    @property
+    def values(self) -> Floats:
+        return self.rows.values - self.parts.sum(axis=1)
+
+
+@record("direct_featuriser")
+class Featuriser:
+    """All that is learned before the readout.
+
+    Attributes
+    ----------
+    has_part : ndarray of shape (3,)
+        Whether training saw an effect of events, of covariates and of the year.
+    main : ndarray of shape (n_main,)
+        The features of the covariates for which each window gets an effect of its own.
+    own_variance : ndarray of shape (3 + n_main,)
+        The prior of those, after that of its multiples of the shared effects and of any holiday.
+    profiles : tuple of ndarray
+        The panel's profile of each season, or nothing.
+    """
+
+    effects: Effects | None
+    year: Year | None
+    reservoir: Reservoir | None
+    longest_lead: int
+    seed: int
+    has_part: Bools
+    main: Ints
+    own_variance: Floats
+    leading: Leading
+    profiles: tuple[Floats, ...] = ()
+
+    def adjusted(self, rows: Prepared, X: Floats | None = None) -> Adjusted:
+        effects = self.effects.parts(rows) if self.effects else np.zeros((len(rows.X), 2))
+        adjusted = with_year(rows, effects, self.year)
+        if X is None or not self.effects:
+            return adjusted
+        asked = np.column_stack([self.effects.parts(rows, X), adjusted.parts[:, YEAR]])
+        return replace(adjusted, asked_parts=asked, asked_X=X)
+
+    def features(
+        self, adjusted: Adjusted, values: Floats, folds: Folds, fold: Ints, queries: Queries
+    ) -> tuple[LocalForecast, Features]:
+        """`queries` are in rows of the adjusted panel, sorted by their `fold` and origin."""
+        rows, seasons, lengths = adjusted.rows, adjusted.rows.seasons, folds.stops - folds.starts
+        source, bounds, target = ranges(folds.starts, lengths), bounds_of(lengths), queries.target
+        panel = Panel(bounds, rows.panel.time[source], values[source, None], rows.X[source, :0])
+        windows = Windows(panel, folds.cuts - folds.starts, rows.is_intermittent[folds.series])
+        shift = (bounds[:-1] - folds.starts)[fold]
+        inside, cycles = (
+            Queries(queries.origin + shift, target + shift, queries.lead),
+            seasons.at(panel.time),
+        )
+
+        past, ahead = adjusted.parts[source], adjusted.asked_parts[target]
+        past_X, ahead_X = rows.X[:, self.main][source], adjusted.asked_X[target][:, self.main]
+        if self.effects:
+            columns = own_columns(past, rows.events.is_holiday[source], past_X)
+            isolation = Isolation.of(panel, windows.known, cycles)
+            coef = own_coefficients(windows, isolation, columns, self.own_variance)
+            kinds = np.eye(3)[[EVENTS, COVARIATES, EVENTS, *[COVARIATES] * len(self.main)]]
+            own = (columns * panel.by_row(coef)) @ kinds
+            planned = own_columns(ahead, rows.events.is_holiday[target], ahead_X)
+            ahead += (planned * coef[fold]) @ kinds
+            past += own
+            windows = windows.with_y(windows.y - own.sum(axis=1))
+        power = rows.scaling["power"][folds.series]
+        local = local_forecast(windows, inside, seasons, cycles, self.profiles, power)
+
+        rate = np.array([1.5 / max(seasons.longest, 7)])
+        changes = ahead - np.hstack([windows.fading_means(part, rate, inside) for part in past.T])
+        moves = [
+            0.5 * changes[:, self.has_part],
+            self.leading.departures(rows.panel, source, bounds, inside.origin, inside.lead),
+        ]
+        if self.reservoir:
+            moves += self._memories(windows, inside, local, cycles)
+        if self.reservoir and self.effects and self.effects.has_covariates:
+            seen = np.column_stack([past[:, COVARIATES], past_X[:, :_MOST_SLOPES]])
+            planned = np.column_stack([ahead[:, COVARIATES], ahead_X[:, :_MOST_SLOPES]])
+            moves += recent_slopes(
+                windows, inside, local, seen, planned, seasons.day, self._rates[[0, 2]]
+            )
+        departures = np.column_stack([*local.departures.values(), *moves])
+        departures = MOST_SPREADS * np.tanh(
+            np.float32(departures / (MOST_SPREADS * local.spread[:, None]))
+        )
+
+        lead = 2 * np.minimum(np.log(np.abs(queries.lead)) / np.log(self.longest_lead + 1), 1) - 1
+        # Errors depend on the hour at which a forecast starts, as at the end of an auction's day.
+        hands = (
+            clock(rows.cycles, target),
+            clock(rows.cycles, queries.origin)[:, : 2 * (seasons.day > 1)],
+        )
+        calendar = np.column_stack(
+            [*hands, rows.events.keys[target] >= 0, rows.events.is_holiday[target]]
+        )
+        effects = changes / local.spread[:, None]
+        risks = (
+            *(np.ones(len(lead)), lead, lead**2, local.unrest, local.unrest * lead[:, None]),
+            *(
+                calendar / 2,
+                np.log1p(np.abs(effects)),
+                np.tanh(effects / 3),
+                local.traits[fold] / 2,
+            ),
+            *(
+                np.log1p(np.abs(departures).mean(axis=1)),
+                np.tanh(local.height + changes.sum(axis=1)),
+            ),
+        )
+        states = self._states(windows, local, inside.origin)
+        query = np.column_stack([2 * lead, calendar, ahead_X / 2])
+        trends = [list(local.departures).index(name) for name in TRENDS]
+        features = Features.of(
+            departures, len(local.departures), trends, lead, states, query, self.seed
+        )
+        forecast = local.forecast + ahead.sum(axis=1)
+        features = replace(features, risks=np.column_stack(risks).astype(np.float32))
+        return replace(local, forecast=forecast), features
+
+    @property
+    def _rates(self) -> Floats:
+        """The leak rates of the linear memories, which span those of the reservoir."""
+        assert self.reservoir is not None
+        return np.geomspace(self.reservoir.leak.min() / 2, self.reservoir.leak.max(), 5)
+
+    def _memories(
+        self, windows: Windows, queries: Queries, local: LocalForecast, cycles: list
+    ) -> list[Floats]:
+        """Fading averages of the series at the target's place in each season, less its level."""
+        rates = self._rates[2:]
+        level = windows.fading_means(local.adjusted, rates[:1], queries)
+        return [
+            0.3 * (windows.fading_means(local.adjusted, rates, queries, cycle.bins) - level)
+            for cycle in cycles
+            if cycle.evolving
+        ]
+
+    def _states(self, windows: Windows, local: LocalForecast, origins: Ints) -> np.ndarray:
+        """The reservoir's state once it has followed the innovations up to each origin."""
+        if not self.reservoir:
+            return np.empty((len(origins), 0), np.float32)
+        origins, origin = np.unique(origins, return_inverse=True)
+        window = windows.owner[origins]
+        starts = np.maximum(origins + 1 - _WARM_UP_ROWS, windows.panel.bounds[window])
+        lengths = origins + 1 - starts
+        traits = np.repeat(local.traits[window], lengths, axis=0)
+        inputs = np.column_stack([1.5 * local.innovations[ranges(starts, lengths)], traits])
+        states = self.reservoir.advance(inputs, bounds_of(lengths)).astype(np.float32)
+        return (np.hstack([states, states**2]) if self.reservoir.squared else states)[origin]
+
+
+def with_year(rows: Prepared, effects: Floats, year: Year | None) -> Adjusted:
+    parts = np.column_stack([effects, np.zeros(len(effects))])
+    if year:
+        parts[:, YEAR] = year.shape(rows.panel, rows.values - effects.sum(axis=1) - rows.seasonal)
+    return Adjusted(rows, parts, parts, rows.X)
+
+
+def own_columns(parts: Floats, is_holiday: Floats, X: Floats) -> Floats:
+    return np.column_stack([parts[:, :YEAR], is_holiday, X])

@@ -1,0 +1,1 @@
+"""Finding periods: on a calendar by the spectrum, and at any times by the periodogram."""

@@ -1,0 +1,74 @@
+"""From a history to the rows that a latent ODE learns from, less closures and outliers."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from skreservoir._data.panel import Panel
+from skreservoir._data.selection import observed, recent_sample
+from skreservoir._features.covariates import Encoding
+from skreservoir._features.events import Events
+from skreservoir._features.outliers import has_rare_value, without_outliers
+from skreservoir._features.preparation import Preparation, Prepared
+from skreservoir._forecasting.model import Context
+from skreservoir._latent_ode.batching import CONTEXT_ROWS, interleaved
+from skreservoir._saving.records import record
+from skreservoir._typing import Floats
+
+_MOST_ROWS = 100_000
+
+
+@record("ode_inputs")
+class Inputs:
+    """There is a preparation for each target, or none if events and closures do not apply."""
+
+    encoding: Encoding
+    seasons: tuple[float, ...]
+    preparations: tuple[Preparation, ...]
+
+    @classmethod
+    def fit(cls, history: Panel, context: Context, has_forcing: bool) -> Inputs:
+        blank, calendar = context.preparation(history), context.calendar
+        # Off a calendar, a zero is a measurement like any other.
+        has_calendar = has_forcing and calendar.regular and calendar.clock.dated
+        targets = range(history.y.shape[1] * has_calendar)
+        samples = (recent_sample(observed(history, i), CONTEXT_ROWS, _MOST_ROWS) for i in targets)
+        preparations = tuple(blank.fitted(sample).preparation for sample in samples)
+        return cls(blank.encoding, context.season_lengths, preparations)
+
+    @property
+    def events(self) -> tuple[Events, ...]:
+        return tuple(each.events for each in self.preparations if len(each.events.groups))
+
+    def known(self, history: Panel) -> Panel:
+        """A row with no observation counts as absent."""
+        rows = replace(self.encoding.dense(history), static=history.static)
+        explained = has_rare_value(rows.X)
+        for events in self.events:
+            explained |= events.at(history).keys >= 0
+        for target, _, prepared in self._with_zeros(history):
+            y = rows.y.copy()
+            y[~np.isnan(y[:, target]), target] = prepared.opened.y[:, 0]
+            rows = replace(rows, y=y)
+        return observed(without_outliers(rows, self.seasons, explained))
+
+    def closed(self, history: Panel, query: Panel) -> Floats:
+        """The probability that each target is closed at each row of the query."""
+        chance = np.zeros((len(query.time), history.y.shape[1]))
+        for target, series, prepared in self._with_zeros(history):
+            rows, asked = interleaved(prepared.panel, query.select(np.flatnonzero(series)))
+            closures = replace(prepared, panel=rows).closures
+            chance[query.by_row(series), target] = closures.chance[asked]
+        return chance
+
+    def _with_zeros(self, history: Panel) -> list[tuple[int, np.ndarray, Prepared]]:
+        """Each target that has a zero, which series observe it, and their observed rows."""
+        found = []
+        for target, preparation in enumerate(self.preparations):
+            if (history.y[:, target] == 0).any():
+                rows = observed(history, target)
+                some = rows.select(np.flatnonzero(rows.lengths))
+                found.append((target, rows.lengths > 0, Prepared(preparation, some)))
+        return found

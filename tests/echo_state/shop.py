@@ -1,0 +1,26 @@
+"""A daily shop with a strong week and 5% noise, as the cases of real demand use it."""
+
+import numpy as np
+import pandas as pd
+
+from skreservoir import EchoStateForecaster
+
+WEEK = 100 * np.array([1.1, 1.2, 1.1, 1.2, 1.3, 0.7, 0.4])
+
+
+def usual(start, end):
+    days = pd.date_range(start, end, name="date")
+    return pd.Series(WEEK[days.day_of_week], days)
+
+
+def noisy(signal, seed=0, noise=0.05):
+    return signal * np.random.default_rng(seed).normal(1, noise, len(signal))
+
+
+def fitted(signal, cutoff, X=None, seed=0, **settings):
+    y = noisy(signal, seed)[:cutoff]
+    return EchoStateForecaster(**settings).fit(y.index if X is None else X[:cutoff], y)
+
+
+def ahead(signal, cutoff):
+    return signal[pd.Timestamp(cutoff) + pd.Timedelta(days=1) :]

@@ -1,0 +1,140 @@
+"""Covariates that help, and never harm."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.model_selection import TimeSeriesSplit
+
+from skreservoir import EchoStateForecaster
+from skreservoir.exceptions import UnseenValueWarning
+from skreservoir.model_selection import backtest
+from tests.echo_state.shop import ahead, fitted, noisy, usual
+
+
+def weekly_panel(n_series, n_weeks):
+    return pd.MultiIndex.from_product(
+        [range(n_series), pd.date_range("2022", periods=n_weeks, freq="W")]
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_useless_columns_that_leave_their_range_do_no_harm(seed):
+    rng, index = np.random.default_rng(seed), weekly_panel(60, 112)
+    series, week = index.codes
+    y = pd.Series(rng.lognormal(8, 1, 60)[series] * rng.normal(1, 0.1, len(index)), index)
+    markdown = rng.exponential(size=len(index)) * np.select(
+        [week >= 104, (week >= 92) & (series % 3 == 0)], [100, 1]
+    )
+    X = pd.DataFrame(
+        {"markdown": markdown, "cpi": 200 + 0.05 * week + rng.normal(0, 0.02, len(index))}, index
+    )
+    past = week < 104
+    errors = [
+        (EchoStateForecaster().fit(given[past], y[past]).predict(given[~past]) / y[~past] - 1)
+        .abs()
+        .mean()
+        for given in (X, X[[]])
+    ]
+    assert errors[0] < 1.03 * errors[1]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_price_that_hardly_moved_cannot_swing_the_forecast(seed):
+    signal = usual("2024", "2024-10-28")
+    X = pd.DataFrame({"price": 9.99}, signal.index)
+    X.iloc[[40, 41, 150]], X.iloc[-14:] = 9.98, 10.99
+    assert_allclose(fitted(signal, "2024-10-14", X, seed).predict(X[-14:]), signal[-14:], rtol=0.1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_very_wet_day_changes_nothing_if_rain_never_did(seed):
+    signal = usual("2024", "2024-10-28")
+    X = pd.DataFrame({"rain": np.random.default_rng(seed).gamma(0.3, 5, len(signal))}, signal.index)
+    X.iloc[-5] = 200
+    assert_allclose(fitted(signal, "2024-10-14", X, seed).predict(X[-14:]), signal[-14:], rtol=0.05)
+
+
+def test_forty_useless_holiday_columns_cost_little():
+    y = noisy(usual("2022", "2024-12-31"))
+    days = np.random.default_rng(0).choice(365, 40, replace=False)
+    X = pd.DataFrame(y.index.day_of_year.to_numpy()[:, None] == days, y.index)
+    folds = (
+        backtest(EchoStateForecaster(), given, y, cv=TimeSeriesSplit(4, test_size=56))
+        for given in (X, None)
+    )
+    errors = [(each["actual"] - each["forecast"]).abs().mean() for each in folds]
+    assert errors[0] < 1.02 * errors[1]
+
+
+def test_an_elasticity_is_shared_by_cheap_and_dear_items():
+    rng, index = np.random.default_rng(0), weekly_panel(21, 104)
+    base = np.geomspace(1, 100, 21)[rng.permutation(21)]
+    share = np.where(index.codes[0] < 20, rng.choice([1, 1, 1, 0.9, 0.8, 0.7], len(index)), 1)
+    X = pd.DataFrame({"price": base[index.codes[0]] * share}, index)
+    y = pd.Series(300 * share**-2 * rng.normal(1, 0.05, len(index)), index)
+    is_sold = (index.codes[0] < 20) | (index.codes[1] >= 92)
+    model = EchoStateForecaster().fit(X[is_sold], y[is_sold])
+    plain, cheaper = (
+        model.forecast(1, model.future_frame(1).assign(price=k * base)) for k in (1, 0.8)
+    )
+    assert_allclose(cheaper / plain, 0.8**-2, rtol=0.06)
+
+
+def test_static_columns_say_whose_response_a_new_series_borrows():
+    rng, index = np.random.default_rng(0), weekly_panel(22, 80)
+    series = index.codes[0]
+    X = pd.DataFrame(
+        {
+            "kind": np.where(series % 2, "snack", "salt"),
+            "deal": (rng.random(len(index)) < 0.2) & (series < 20),
+        },
+        index,
+    )
+    y = pd.Series(rng.normal(100, 5, len(index)) * (1 + X["deal"] * (series % 2)), index)
+    model = EchoStateForecaster().fit(X, y)
+    lifted = model.forecast(1, model.future_frame(1, series=[20, 21]).assign(deal=True))
+    assert_allclose(lifted, [100, 200], rtol=0.1)
+
+
+@pytest.mark.parametrize("nights", [1, 30])
+def test_a_promotion_that_only_updates_have_seen_is_used(nights):
+    signal = usual("2024", "2024-12-31")
+    X = pd.DataFrame({"promotion": False}, signal.index)
+    X.iloc[212::7], X.iloc[-3] = True, True
+    X.iloc[212:352] = np.random.default_rng(0).permutation(X.iloc[212:352])
+    signal *= 1 + X["promotion"]
+    model, y = fitted(signal, "2024-07-30", X), noisy(signal)
+    with pytest.warns(UnseenValueWarning):
+        model.predict(X[-14:])
+    for rows in np.array_split(np.arange(212, 352), nights):
+        model.update(X.iloc[rows], y.iloc[rows])
+    assert_allclose(model.predict(X[-14:]), ahead(signal, "2024-12-17"), rtol=0.1)
+
+
+@pytest.mark.parametrize("form", ["past", "joint"])
+def test_a_series_that_leads_by_three_days_is_used(form):
+    rng, days = np.random.default_rng(0), pd.date_range("2023", periods=560)
+    leader = pd.Series(rng.normal(100, 15, 560), days)
+    table = pd.DataFrame(
+        {"y": leader.shift(3, fill_value=100) + rng.normal(0, 2, 560), "leader": leader}
+    )
+    settings, data = (
+        ({"past_features": "leader"}, (table[["leader"]], table["y"]))
+        if form == "past"
+        else ({}, (None, table))
+    )
+    cv = TimeSeriesSplit(20, test_size=3)
+    folds = backtest(EchoStateForecaster(**settings), *data, cv=cv, refit=False).query(
+        "series == 'y'"
+    )
+    assert np.sqrt(np.mean((folds["actual"] - folds["forecast"]) ** 2)) < 2 * 2
+
+
+def test_two_zero_days_do_not_make_a_new_series_dead(make_quick):
+    y = pd.concat(
+        {i: noisy(usual("2024", "2024-04-30"), i) for i in range(5)}
+        | {9: 0 * usual("2024-04-29", "2024-04-30")}
+    )
+    bands = make_quick().fit(y.index, y).forecast_quantiles(7, quantiles=(0.05, 0.95), series=9)
+    assert (bands[0.95] > 1.3 * usual("2024-05-01", "2024-05-07").to_numpy()).all()

@@ -1,0 +1,80 @@
+"""Changes of level and of noise."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from skreservoir import EchoStateForecaster
+from tests.echo_state.shop import ahead, fitted, noisy, usual
+
+CUTOFF = "2024-12-31"
+
+
+def shifted(factor, n_days):
+    signal = usual("2023", "2025-01-14")
+    signal.iloc[-14 - n_days :] *= factor
+    return signal
+
+
+@pytest.mark.parametrize("factor", [5, 0.3, 0])
+@pytest.mark.parametrize("updated", [False, True])
+def test_a_level_that_has_lasted_two_weeks_is_followed(factor, updated):
+    signal = shifted(factor, 14)
+    model, y = fitted(signal, "2024-11-30" if updated else CUTOFF), noisy(signal)[:CUTOFF]
+    assert_allclose(model.update(y.index, y).forecast(14), ahead(signal, CUTOFF), rtol=0.15)
+
+
+@pytest.mark.parametrize("factor", [5, 0])
+@pytest.mark.parametrize("n_days", [4, 7])
+def test_a_doubtful_level_widens_the_band_to_hold_both(factor, n_days):
+    bands = fitted(shifted(factor, n_days), CUTOFF).forecast_quantiles(14, quantiles=(0.05, 0.95))
+    old = ahead(shifted(1, 0), CUTOFF)
+    assert (bands[0.05] <= min(factor, 1) * old).all()
+    assert (bands[0.95] >= max(factor, 1) * old).all()
+
+
+def test_a_shop_that_reopens_returns_to_its_old_level():
+    signal = usual("2023", "2025-01-14")
+    signal["2024-08-01":"2024-12-17"] = 0
+    assert_allclose(fitted(signal, CUTOFF).forecast(14), ahead(signal, CUTOFF), rtol=0.1)
+
+
+def test_bands_keep_up_with_noise_that_grows_after_the_fit():
+    signal, covered = usual("2023", "2024-12-31"), []
+    for seed in range(6):
+        y = noisy(signal, seed, np.repeat([0.02, 0.2], [len(signal) - 88, 88]))
+        model = (
+            EchoStateForecaster().fit(y.index[:-88], y[:-88]).update(y.index[-88:-28], y[-88:-28])
+        )
+        bands = model.forecast_quantiles(28, quantiles=(0.05, 0.95))
+        covered.append(y[-28:].between(bands[0.05], bands[0.95]).mean())
+    assert np.mean(covered) >= 0.8
+
+
+@pytest.mark.parametrize("n_days", [120, 366, 548, 731])
+def test_the_first_row_hardly_matters(n_days):
+    y = noisy(usual("2022", CUTOFF))[-n_days:]
+    y *= 1 + 0.3 * np.sin(2 * np.pi * y.index.day_of_year / 365.25)
+    whole, *others = (
+        EchoStateForecaster().fit(v.index, v).forecast(28)
+        for v in (y, y[1:], y.mask(y.index == y.index[0]))
+    )
+    assert_allclose(others, [whole] * 2, rtol=0.02)
+
+
+def test_bands_widen_on_promotion_days():
+    rng = np.random.default_rng(0)
+    index = pd.MultiIndex.from_product([range(40), pd.date_range("2022", periods=112, freq="W")])
+    X = pd.DataFrame({"deal": rng.random(len(index)) < 0.2}, index)
+    y = pd.Series(100 * np.exp(rng.normal(0.8 * X["deal"], 0.08 + 0.35 * X["deal"])), index)
+    is_past = index.codes[1] < 100
+    low, high = (
+        EchoStateForecaster()
+        .fit(X[is_past], y[is_past])
+        .predict_quantiles(X[~is_past], (0.1, 0.9))
+        .T
+    )
+    assert_allclose(
+        y[~is_past].between(low, high).groupby(X["deal"][~is_past]).mean(), 0.8, atol=0.08
+    )
