@@ -102,3 +102,11 @@ def windows(name: str, skipped: int = 0, n_windows: int | None = None) -> list[W
     left = table.groupby("series").cumcount(ascending=False) // task.horizon
     places = range(skipped, skipped + (n_windows or task.n_windows))
     return [Window(task, table[left > i], table[left == i]) for i in reversed(places)]
+
+
+def lockdown_window() -> Window:
+    """Melbourne's pedestrians for 86 days from 1 March 2021, a year after the first lockdown."""
+    table = pd.read_csv(data_path("demand/pedestrians.csv"), parse_dates=["ds"])
+    table = table.set_index("ds").asfreq("D").reset_index(names="time").assign(series="all")
+    task, is_past = Task("Pedestrians", "D", 86, 1, 7), table["time"] < "2021-03-01"
+    return Window(task, table[is_past], table[~is_past].head(task.horizon))

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ import pandas as pd
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 import skreservoir
+from benchmarks.demand_peers import chronos_pipeline
 from benchmarks.forecast_data import Cut, series_of
 
 Levels = Sequence[float]
@@ -92,6 +94,18 @@ def gradient_boosting(recursive: bool, cuts: list[Cut], levels: Levels) -> Forec
     return Forecasts(np.concatenate(means))
 
 
+def chronos(cuts: list[Cut], levels: Levels) -> Forecasts:
+    """Its median, from the whole of each series."""
+    (cut,) = cuts
+    medians, _ = chronos_pipeline().predict_quantiles(
+        [y.astype(np.float32) for y in _arrays(cut)],
+        prediction_length=cut.horizon,
+        quantile_levels=[0.5],
+    )
+    mean = np.concatenate([each.numpy().ravel() for each in medians])
+    return Forecasts(mean, version=f"chronos-forecasting {version('chronos-forecasting')}")
+
+
 def univariate_peer(model: str, seasons: Callable | None, cuts: list[Cut], levels: Levels):
     settings = {"season_length": seasons(cuts[0].season)} if seasons else {}
     series = [(y, None, None) for cut in cuts for y in _arrays(cut)]
@@ -157,6 +171,7 @@ OURS = {
 
 PEERS = {
     "naive": seasonal_naive,
+    "chronos": chronos,
     "ets": partial(univariate_peer, "AutoETS", int),
     "theta": partial(univariate_peer, "AutoTheta", int),
     "mstl": partial(univariate_peer, "MSTL", lambda day: [day, 7 * day]),

@@ -18,8 +18,8 @@ SAMPLE_SIZE = 12
 
 _VARIANTS = ("echo", "echo_off", "latent", "latent_linear")
 _REGRESSION = (*_VARIANTS, "naive", "arima", "trees_recursive", "trees_direct")
-PLAN = dict.fromkeys(PANELS, (*OURS, "naive", "ets", "theta")) | {
-    "m4_hourly": (*OURS, "naive", "ets", "theta", "mstl"),
+PLAN = dict.fromkeys(PANELS, (*OURS, "naive", "ets", "theta", "chronos")) | {
+    "m4_hourly": (*OURS, "naive", "ets", "theta", "chronos", "mstl"),
     "bike_days": _REGRESSION,
     "victoria": _REGRESSION,
     "orders": (*_VARIANTS, "naive", "arima", "ets"),

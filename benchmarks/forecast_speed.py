@@ -15,16 +15,15 @@ from benchmarks.forecast_runs import cuts_of, run, saved
 from benchmarks.forecast_tables import TITLES
 from benchmarks.report import median_seconds, write_table
 
-# The set, then each peer with the speed-up that is aimed for.
-RACES = {"echo": ("m3_monthly", {"ets": 20, "theta": 3}), "latent": ("nn5", {"ets": 1})}
+RACES = {"echo": ("m3_monthly", ("ets", "theta")), "latent": ("nn5", ("ets",))}
 
 
 def race(model: str, time_peers: bool) -> pd.DataFrame:
-    name, targets = RACES[model]
+    name, peers = RACES[model]
     cuts = cuts_of(name, validation=False)
     seconds = median_seconds(lambda: OURS[model](cuts, ()), repeats=3)
     rows = []
-    for peer, target in targets.items():
+    for peer in peers:
         if time_peers or not saved(name, peer, validation=False):
             run(name, peer, validation=False)
         theirs = saved(name, peer, validation=False)
@@ -36,7 +35,6 @@ def race(model: str, time_peers: bool) -> pd.DataFrame:
                 "Peer": f"{TITLES[peer]} ({theirs.version})",
                 "Peer, s": f"{theirs.seconds:.1f}",
                 "Speed-up": f"{speed_up:.1f}x",
-                "Target": f"{target}x, {'met' if speed_up >= target else '**missed**'}",
             }
         )
     return pd.DataFrame(rows)

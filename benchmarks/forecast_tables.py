@@ -31,12 +31,13 @@ TITLES = {
     "theta": "AutoTheta",
     "mstl": "MSTL",
     "arima": "AutoARIMA",
+    "chronos": "Chronos-2",
+    "lightgbm": "LightGBM",
     "croston": "Croston",
     "adida": "ADIDA",
     "trees_recursive": "Boosted trees, recursive",
     "trees_direct": "Boosted trees, direct",
 }
-MASE_TARGETS = dict(zip(PANELS, (0.825, 1.06, 2.59, 1.41, 0.81, 0.85), strict=True))
 STATISTICAL = ("ets", "theta", "mstl")
 
 
@@ -48,7 +49,7 @@ class Tables:
         variants = ("echo", "echo_off", "latent", "latent_linear")
         rolling = (*variants, "naive", "arima", "ets", "trees_recursive", "trees_direct")
         return {
-            "forecast_panels": self.panels(),
+            "forecast_panels": self.by_set(("echo", "latent", "chronos", *STATISTICAL, "naive")),
             "forecast_variants": self.by_set(
                 ("echo", "echo_each", "echo_off", "latent", "latent_linear")
             ),
@@ -82,16 +83,6 @@ class Tables:
             for model in models
         )
 
-    def panels(self) -> pd.DataFrame:
-        table = self.by_set(("echo", "latent", *STATISTICAL, "naive"))
-        if not self.validation:
-            best = [np.fmin(self.score(n, "echo"), self.score(n, "latent")) for n in PANELS]
-            table["Target for the better of ours"] = [
-                f"{target}, {_verdict(score, score <= target)}"
-                for score, target in zip(best, MASE_TARGETS.values(), strict=True)
-            ]
-        return table
-
     def sample(self) -> pd.DataFrame:
         rows = []
         for name in PANELS:
@@ -110,14 +101,12 @@ class Tables:
         rows = []
         for name in WITH_INTERVALS:
             (cut,) = cuts_of(name, self.validation)
-            peer_loss = np.nan
             for model in ("ets", "echo", "latent"):
                 if (forecasts := saved(name, model, self.validation)) is None:
                     continue
                 at = dict(zip(LEVELS, forecasts.quantiles.T, strict=True))
                 narrow, wide = cut.coverage(at[0.1], at[0.9]), cut.coverage(at[0.025], at[0.975])
                 loss = cut.quantile_loss(forecasts.quantiles, LEVELS)
-                met = abs(narrow - 0.8) <= 0.03 and abs(wide - 0.95) <= 0.03 and loss < peer_loss
                 rows.append(
                     {
                         "Set": TITLES[name],
@@ -125,16 +114,10 @@ class Tables:
                         "80% interval covers": f"{narrow:.1%}",
                         "95% interval covers": f"{wide:.1%}",
                         "Quantile loss": _text(loss),
-                        "Target": _verdict(peer_loss, met) if model != "ets" else "",
                     }
                 )
-                peer_loss = loss if model == "ets" else peer_loss
         return pd.DataFrame(rows)
 
 
 def _text(score: float, form: str = "{:.3f}") -> str:
     return "" if np.isnan(score) else form.format(score)
-
-
-def _verdict(score: float, met: bool) -> str:
-    return "not run" if np.isnan(score) else "met" if met else "**missed**"

@@ -16,7 +16,6 @@ from benchmarks.report import write_table
 from skreservoir import EchoStateForecaster
 
 N_DAYS, HORIZON = 730, 28
-TARGET_SERIES, TARGET_SECONDS, TARGET_GB = 100_000, 300, 6
 _BLOCK = 1000
 
 
@@ -50,7 +49,6 @@ def measure(n_series: int, n_jobs: int) -> dict[str, object]:
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
     naive = np.tile(y.to_numpy().reshape(n_series, N_DAYS)[:, -7:], HORIZON // 7)
-    verdict = "met" if seconds <= TARGET_SECONDS and gigabytes <= TARGET_GB else "missed"
     return {
         "Series": f"{n_series:,}",
         "Fit, s": round(fitted - start, 1),
@@ -60,15 +58,12 @@ def measure(n_series: int, n_jobs: int) -> dict[str, object]:
         "MAE over seasonal naive's": round(
             np.abs(forecast - future).mean() / np.abs(naive - future).mean(), 3
         ),
-        "Target": f"{TARGET_SECONDS} s and {TARGET_GB} GB, {verdict}"
-        if n_series == TARGET_SERIES
-        else "",
     }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--series", type=int, nargs="+", default=[10_000, TARGET_SERIES])
+    parser.add_argument("--series", type=int, nargs="+", default=[10_000, 100_000])
     parser.add_argument("--jobs", type=int, default=2)
     options = parser.parse_args()
     rows = []

@@ -1,7 +1,7 @@
 """The constants that shape the shared features and the direct strategy, each with its reason.
 
-Those marked "fitted" were chosen on validation windows. ``python -m benchmarks.ablations`` changes
-each of them in turn, and reports the cost.
+Those marked "fitted" were chosen on validation windows. ``python -m benchmarks.ablations`` halves
+and doubles each number in turn, and reports the cost.
 """
 
 from dataclasses import dataclass
