@@ -18,6 +18,8 @@ _MOST_CATEGORIES = 48
 # An effect goes on for this share of the range seen beyond it, and slows past so many deviations.
 _MARGIN = 0.25
 _FAR = 4.0
+# Up to this share of values near zero are slips of the records, and do not rule out logs.
+_RARE = 0.01
 
 
 @record("encoding")
@@ -36,7 +38,7 @@ class Encoding:
         The static columns that hold numbers. They follow the features.
     center, scale : ndarray of shape (n_features + n_numbers,)
     in_logs, is_flag : ndarray of shape (n_features,)
-        Whether a feature stayed well above zero, as a price does, and whether it had two values.
+        Whether a feature was seldom near zero, like a price, and whether it had two values.
     extent : ndarray of shape (3, n_features)
         The deviation, the lowest and the highest of each feature relative to its series.
     static_features : ndarray of shape (4, n_static_features)
@@ -84,9 +86,8 @@ class Encoding:
             replace(encoding, center=np.zeros(1), scale=np.ones(1)).dense(panel).X[observed]
         )
         X = encoding.features(panel.X)
-        is_low = panel.reduce(np.fmin, X) <= TUNING.least_log * panel.mean(np.abs(X))
-        in_logs = is_low.sum(axis=0) == 0
         is_flag = ((X == 0) | (X == 1) | np.isnan(X)).all(axis=0)
+        in_logs = ~is_flag & _stays_off_zero(panel, X)
         encoding = replace(encoding, center=center, scale=scale, in_logs=in_logs, is_flag=is_flag)
         X = encoding._centred(panel, panel.X)[observed]
         spread = np.sqrt(np.mean(X**2, axis=0))
@@ -128,13 +129,13 @@ class Encoding:
         return features, np.append(-1, columns)
 
     def _centred(self, panel: Panel, X: Floats) -> Floats:
-        def transformed(X: Floats) -> Floats:
-            values = self.features(X)
-            return np.log(np.maximum(values, 1e-300), out=values, where=self.in_logs)
-
-        own = transformed(panel.X)
-        means = panel.mean(np.where(np.isnan(panel.y[:, :1]), np.nan, own))
-        return np.nan_to_num((own if X is panel.X else transformed(X)) - panel.by_row(means))
+        values, logs = self.features(X), self.in_logs
+        own = values if X is panel.X else self.features(panel.X)
+        own = np.where(np.isnan(panel.y[:, :1]), np.nan, own)
+        centred = values - panel.by_row(panel.mean(own))
+        ratios = values[:, logs] / panel.by_row(_geometric_mean(panel, own[:, logs]))
+        centred[:, logs] = np.log(np.maximum(ratios, TUNING.least_log))
+        return np.nan_to_num(centred)
 
     def features(self, X: Floats) -> Floats:
         """Not standardised, and NaN where unknown."""
@@ -156,6 +157,22 @@ class Encoding:
         if (unknown := np.isnan(X)).any():
             X = np.where(unknown, panel.by_row(panel.mean(X)) if panel.y.shape[1] else 0.0, X)
         return Panel(panel.bounds, panel.time, panel.y, np.ascontiguousarray(X))
+
+
+def _stays_off_zero(panel: Panel, X: Floats) -> Bools:
+    """Whether each column does, but for rare slips, such as a missing price that is stored as 0."""
+    ratios = np.where(X <= 0, 0, X / panel.by_row(_geometric_mean(panel, X)))
+    is_low = ratios <= TUNING.least_log
+    is_rare = is_low.sum(axis=0) <= _RARE * np.isfinite(X).sum(axis=0)
+    # A slip jumps to zero. A temperature passes through the values just above it, in most series.
+    has_tail = panel.reduce(np.maximum, is_low & (ratios > TUNING.least_rare_log), 0)
+    return np.asarray(is_rare & (has_tail.mean(axis=0) <= 0.5))
+
+
+def _geometric_mean(panel: Panel, X: Floats) -> Floats:
+    """Of each series' positive values, or NaN. A stray 0 or 9999 hardly moves it."""
+    logs = np.log(np.where(X > 0, X, np.nan))
+    return np.where(np.isnan(panel.reduce(np.fmax, logs)), np.nan, np.exp(panel.mean(logs)))
 
 
 def _static_features(panel: Panel, columns: Columns) -> Floats:

@@ -67,18 +67,21 @@ def test_forty_useless_holiday_columns_cost_little():
     assert errors[0] < 1.02 * errors[1]
 
 
-def test_an_elasticity_is_shared_by_cheap_and_dear_items():
-    rng, index = np.random.default_rng(0), weekly_panel(21, 104)
+@pytest.mark.parametrize(("seed", "slip"), [(0, None), (1, 0), (2, -1), (2, 9999)])
+def test_an_elasticity_is_shared_by_cheap_and_dear_items(seed, slip):
+    rng, index = np.random.default_rng(seed), weekly_panel(21, 104)
     base = np.geomspace(1, 100, 21)[rng.permutation(21)]
     share = np.where(index.codes[0] < 20, rng.choice([1, 1, 1, 0.9, 0.8, 0.7], len(index)), 1)
     X = pd.DataFrame({"price": base[index.codes[0]] * share}, index)
     y = pd.Series(300 * share**-2 * rng.normal(1, 0.05, len(index)), index)
+    if slip is not None:
+        X.iloc[350] = slip
     is_sold = (index.codes[0] < 20) | (index.codes[1] >= 92)
     model = EchoStateForecaster().fit(X[is_sold], y[is_sold])
     plain, cheaper = (
         model.forecast(1, model.future_frame(1).assign(price=k * base)) for k in (1, 0.8)
     )
-    assert_allclose(cheaper / plain, 0.8**-2, rtol=0.06)
+    assert_allclose(cheaper / plain, 0.8**-2, rtol=0.06 if slip is None else 0.08)
 
 
 def test_static_columns_say_whose_response_a_new_series_borrows():
@@ -138,3 +141,11 @@ def test_two_zero_days_do_not_make_a_new_series_dead(make_quick):
     )
     bands = make_quick().fit(y.index, y).forecast_quantiles(7, quantiles=(0.05, 0.95), series=9)
     assert (bands[0.95] > 1.3 * usual("2024-05-01", "2024-05-07").to_numpy()).all()
+
+
+def test_a_temperature_that_is_seldom_near_zero_keeps_its_straight_effect():
+    signal = usual("2023", "2024-10-28")
+    X = pd.DataFrame({"heat": np.random.default_rng(0).uniform(4, 30, len(signal))}, signal.index)
+    X.iloc[[40, 150, 300], 0] = 1, 1.5, 2
+    signal *= np.exp(0.04 * X["heat"])
+    assert_allclose(fitted(signal, "2024-10-14", X).predict(X[-14:]), signal[-14:], rtol=0.05)
