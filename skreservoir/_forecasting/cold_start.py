@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.stats import rankdata
 
 from skreservoir._data.history import Changes, History
 from skreservoir._data.panel import Panel
@@ -60,21 +62,60 @@ def cold_starts(model: Model, history: History, query: Panel) -> list[ColdStart]
     starts = []
     for target, observed in enumerate(history.observed.T):
         if len(series := np.flatnonzero(~observed & (query.lengths > 0))):
-            donors = [_donors(history, int(one), np.flatnonzero(observed)) for one in series]
+            donors = list(_donors(history, target, series, np.flatnonzero(observed)))
             starts.append(_borrowed(model, history, query, target, series, donors))
     return starts
 
 
-def _donors(history: History, series: int, candidates: Ints) -> Ints:
-    """The series that share the most categories, and lie nearest in the static numbers."""
-    static, distance = history.modelled.static, np.zeros(len(candidates))
-    for values, column in zip(static.T, history.columns.static, strict=True):
-        gaps = np.abs(values[candidates] - values[series])
-        if not np.isnan(gaps).all():
-            unit = 1.0 if column.categories is not None else 2 * np.nanstd(values) or 1.0
-            distance += np.fmin(gaps / unit, 1)
-    nearest = candidates[distance <= np.sort(distance)[:_FEWEST_DONORS][-1]]
-    return nearest[spaced(len(nearest), _MOST_DONORS)]
+def _donors(history: History, target: int, series: Ints, candidates: Ints) -> Iterator[Ints]:
+    """For each series, the candidates that lie nearest in the static columns that set a level."""
+    panel = history.modelled
+    # Ranks serve levels of any sign and size, and no giant series decides the weights.
+    levels = rankdata(panel.mean(panel.y[:, target])[candidates])
+    is_number = np.array([column.categories is None for column in history.columns.static], bool)
+    static = panel.static if len(is_number) else np.empty((panel.n_series, 0))
+    known = static[candidates]
+    spread = np.ma.masked_invalid(known).std(axis=0).filled(0)
+    units = np.where(is_number & (spread > 0), 2 * spread, 1)
+    weights: dict[bytes, Floats] = {}
+    for own in static[series]:
+        gaps = np.fmin(np.abs(known - own) / units, 1)
+        # A new store's own key says nothing, and must not take the credit from its format.
+        usable = (gaps < 1).any(axis=0) | (is_number & ~np.isnan(own))
+        if (key := usable.tobytes()) not in weights:
+            weights[key] = _explained_shares(levels, known, is_number, usable)
+        distance = gaps @ weights[key]
+        closest = np.sort(distance)[:_FEWEST_DONORS]
+        # One more donor only averages away what is unexplained, so it may not differ by more.
+        unexplained = max(1 - weights[key].sum(), 0)
+        nearest = candidates[distance <= min(closest[-1], closest[0] + unexplained)]
+        yield nearest[spaced(len(nearest), _MOST_DONORS)]
+
+
+def _explained_shares(levels: Floats, static: Floats, is_number: Bools, usable: Bools) -> Floats:
+    """The share of the levels' variance that each column explains, beyond the better columns."""
+    groups = {}
+    for i in np.flatnonzero(usable).tolist():
+        distinct, codes = np.unique(static[:, i], return_inverse=True)
+        n_bins = int(np.ceil(np.sqrt(len(levels)))) if is_number[i] else len(distinct)
+        groups[i] = codes * n_bins // len(distinct)
+    shares, rest = np.zeros(len(usable)), levels - levels.mean()
+    while groups and rest.any():
+        best = min(groups, key=lambda i: _left_out_error(rest, groups[i]))
+        codes = groups.pop(best)
+        gain = 1 - _left_out_error(rest, codes) / _left_out_error(rest, 0 * codes)
+        if gain <= 0:
+            break
+        shares[best] = gain * (1 - shares.sum())
+        rest = rest - np.bincount(codes, rest)[codes] / np.bincount(codes)[codes]
+    return shares
+
+
+def _left_out_error(values: Floats, groups: Ints) -> float:
+    """Of each centred value from the mean of the others in its group, or else of all others."""
+    others = np.bincount(groups)[groups] - 1
+    sums = np.where(others, np.bincount(groups, values)[groups], 0) - values
+    return float(np.sum((values - sums / np.where(others, others, len(values) - 1)) ** 2))
 
 
 def _borrowed(

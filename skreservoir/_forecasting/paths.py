@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
-from skreservoir._data.panel import Panel
+from skreservoir._data.panel import Panel, bounds_of
 from skreservoir._data.selection import kept, spaced
 from skreservoir._forecasting.model import Model
 from skreservoir._typing import Floats, Ints
@@ -16,11 +17,15 @@ _ROWS_COMPARED = 160
 _SERIES_COMPARED = 200
 _MOST_FACTORS = 8
 _WILD_ERROR = 3.0
+# The stride of PCG64.jumped, which builds a new generator and is too slow to call for each series.
+_JUMP = 0x9E3779B97F4A7C15F39CC0605CEDC835
 
 
 @dataclass(frozen=True)
 class Shocks:
     """A source of standard normal draws of shape (n_paths, n_rows, n_targets) for a query.
+
+    A series' draws for its first rows do not depend on which other rows or series are asked for.
 
     Attributes
     ----------
@@ -59,23 +64,40 @@ class Shocks:
 
     def by_row(self) -> Floats:
         """A fresh draw for each row."""
-        return self._draw(self.query.series, np.unique(self.query.time, return_inverse=True)[1])
+        return self._draw(self.query.lengths, self.query.time)
 
     def by_series(self) -> Floats:
         """One draw for all rows of a series."""
-        asked = np.flatnonzero(self.query.lengths)
-        return np.repeat(self._draw(asked, 0 * asked), self.query.lengths[asked], axis=1)
+        lengths = self.query.lengths[self.query.lengths > 0]
+        draws = self._draw(np.sign(self.query.lengths), np.zeros(len(lengths)))
+        return np.moveaxis(np.repeat(np.moveaxis(draws, 0, -1), lengths, axis=0), -1, 0)
 
-    def _draw(self, series: Ints, moments: Ints) -> Floats:
-        """Rows of the same moment share their factors."""
-        loadings = self.loadings[series]
-        draws = self.rng.standard_normal((self.n_paths, *loadings.shape[:2]))
-        if loadings.shape[2]:
-            draws *= np.sqrt(np.maximum(1 - (loadings**2).sum(axis=2), 0))
-            for loading in np.moveaxis(loadings, 2, 0):
-                factor = self.rng.standard_normal((self.n_paths, moments.max() + 1, draws.shape[2]))
-                draws += factor[:, moments] * loading
-        return draws @ self.mixing.T if len(self.mixing) > 1 else draws
+    def _draw(self, lengths: Ints, time: Floats) -> Floats:
+        """For `lengths` rows of each series. Rows of the same time share their factors."""
+        own, shared = self.rng.spawn(2)
+        asked, shape = np.flatnonzero(lengths), (len(self.mixing), self.n_paths)
+        draws = _streams(own, asked, lengths[asked], shape)
+        if n_factors := self.loadings.shape[2]:
+            loadings = np.repeat(self.loadings, lengths, axis=0)
+            draws *= np.sqrt(np.maximum(1 - (loadings**2).sum(axis=2, keepdims=True), 0))
+            times, moments = np.unique(time, return_inverse=True)
+            factors = _streams(shared, times.view(np.int64), np.full(len(times), n_factors), shape)
+            for i in range(n_factors):
+                draws += factors[n_factors * moments + i] * loadings[..., i, None]
+        return np.moveaxis(self.mixing @ draws if len(self.mixing) > 1 else draws, -1, 0)
+
+
+def _streams(rng: np.random.Generator, keys: Ints, lengths: Ints, shape: tuple[int, int]) -> Floats:
+    """The first `lengths` draws from a stream of each key's own, whatever other keys there are."""
+    bits = np.random.PCG64(rng.integers(2**63))
+    start, normal = bits.state, np.random.Generator(bits).standard_normal
+    draws = np.empty((lengths.sum(), *shape))
+    for key, (first, stop) in zip(keys.tolist(), pairwise(bounds_of(lengths)), strict=True):
+        bits.state = start
+        # A prime modulus mixes all bits of a float into the low ones, which PCG64 needs to differ.
+        bits.advance(key * _JUMP % (2**127 - 1))
+        normal(out=draws[first:stop])
+    return draws
 
 
 def _recent_errors(model: Model, history: Panel, series: Ints) -> Floats:

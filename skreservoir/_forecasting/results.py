@@ -39,7 +39,7 @@ class Results:
         return self._completed(values, scores)
 
     def paths(self, n_paths: int, rng: np.random.Generator) -> Floats:
-        values = self._empty(n_paths)
+        values, (rng, for_new) = self._empty(n_paths), rng.spawn(2)
         if self._shown.any():
             predictive = self.model.predictive(*self._panels)
             shocks = Shocks.of(self.model, *self._panels, n_paths, rng)
@@ -49,7 +49,7 @@ class Results:
         # What is unknown about a new series is mostly its level, which lasts.
         n_targets = values.shape[2]
         unrelated = np.zeros((self.query.n_series, n_targets, 0)), np.eye(n_targets)
-        return self._completed(values, Shocks(self.query, *unrelated, n_paths, rng).by_series())
+        return self._completed(values, Shocks(self.query, *unrelated, n_paths, for_new).by_series())
 
     @cached_property
     def _panels(self) -> tuple[Panel, Panel]:

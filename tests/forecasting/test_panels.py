@@ -78,3 +78,34 @@ def test_rows_without_ids_name_set_output(make_quick):
     assert pipeline.score(X, y) > 0.9
     with pytest.raises(ValueError, match="set_output"):
         pipeline.predict(X)
+
+
+@pytest.mark.parametrize(("n_stores", "hyper"), [(2, 1), (3, 1), (6, 2)])
+def test_a_new_store_borrows_by_the_columns_that_set_a_level(make_quick, n_stores, hyper):
+    levels = np.array([0.02, 0.2, 1, 10])
+    y = pd.concat(
+        {
+            (store, item): level * hyper ** (store % 2) * weekly(42, 4 * store + item)
+            for store in range(n_stores + 1)
+            for item, level in enumerate(levels)
+        },
+        names=["store", "item"],
+    )
+    store = y.index.get_level_values("store")
+    X = pd.DataFrame(
+        {"region": (store % 3).astype(str), "format": (store % 2).astype(str), "size": 50 * store},
+        y.index,
+    )
+    forecast = make_quick().fit(X, y.where(store < n_stores)).forecast(7).loc[n_stores]
+    assert_allclose(forecast.groupby("item").mean(), 100 * levels, rtol=0.05)
+
+
+def test_the_paths_of_a_series_do_not_depend_on_what_else_is_asked_for(make_quick):
+    shock = np.random.default_rng(9).normal(0, 10, 70)
+    y = panel(**{f"s{i}": weekly(70, i) + shock for i in range(8)}, new=weekly(70) * np.nan)
+    model = fit(make_quick(), y)
+    paths = model.sample(9, n_paths=200)
+    assert np.corrcoef(paths.loc["s1"].iloc[0], paths.loc["s2"].iloc[0])[0, 1] > 0.5
+    for series in ("s5", "new", ["s2", "s7"]):
+        some = model.sample(4, n_paths=200, series=series)
+        assert_allclose(some, paths.loc[some.index], rtol=1e-6)
