@@ -194,21 +194,26 @@ class History:
                     f"Undated rows are the next steps, but y starts at row {first_label(y)} and "
                     f"the next row is {expected}. Pass the rows that follow, or give them times."
                 )
-        series, time, stamps = history.place(table, snap=True)
-        order, n_series = time_order(series, time), len(history.timeline.phases)
-        columns, covariates = self.columns.read(frame_of(table))
-        columns = columns.with_keys(history.timeline.ids)[0]
-        covariates[:, ~given] = np.nan
-        rows = time[order], self.targets.read(y)[order], covariates[order]
-        later = Panel.of_rows(series[order], n_series, *rows)
-        history = replace(history, columns=columns)._padded(n_series)
-        history, changed = history._merged(later, None if stamps is None else stamps[order], given)
+        history, changed = history._with_rows(table, self.targets.read(y), given)
         if table.axis is not None and self.calendar.is_closed(table.axis.times).any():
             history = history._with_calendar_inferred_again()
-        n_new = n_series - old.n_series
+        n_new = history.panel.n_series - old.n_series
         previous = np.append(np.arange(old.n_series), np.full(n_new, -1))
         end = np.append(self.modelled.last_time, np.full(n_new, -np.inf))
         return history._checked(), Changes(previous, end, changed)
+
+    def with_unseen_series(self, table: Table, given: Bools) -> History:
+        """With one unobserved row for each series of `table` that is new, or else itself."""
+        if (axis := table.axis) is None:
+            return self
+        timeline = self.timeline.with_series_of(axis.take(time_order(axis.series, axis.codes)))
+        if timeline is self.timeline:
+            return self
+        series, rows = np.unique(timeline.series_of(axis), return_index=True)
+        rows = rows[series >= self.panel.n_series]
+        first = Table(axis.take(rows), frame_of(table).iloc[rows], len(rows), table.layout)
+        y = np.full((len(rows), self.targets.n_targets), np.nan)
+        return replace(self, timeline=timeline)._with_rows(first, y, given)[0]
 
     def only(self, series: Ints) -> tuple[History, Changes]:
         rows = ranges(self.panel.bounds[series], self.panel.lengths[series])
@@ -247,6 +252,16 @@ class History:
         if axis is None or not self.continuous:
             return series, time, None
         return series, time, self.calendar.clock.stamps(axis.times)[axis.codes]
+
+    def _with_rows(self, table: Table, y: Floats, given: Bools) -> tuple[History, Panel]:
+        """As `_merged`, for a table whose series the timeline already has."""
+        series, time, stamps = self.place(table, snap=True)
+        order, n_series = time_order(series, time), len(self.timeline.phases)
+        columns, covariates = self.columns.read(frame_of(table))
+        covariates[:, ~given] = np.nan
+        later = Panel.of_rows(series[order], n_series, time[order], y[order], covariates[order])
+        history = replace(self, columns=columns.with_keys(self.timeline.ids)[0])._padded(n_series)
+        return history._merged(later, None if stamps is None else stamps[order], given)
 
     def _padded(self, n_series: int) -> History:
         """With new series that have no rows yet."""

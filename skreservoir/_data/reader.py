@@ -60,9 +60,23 @@ class PanelReader(Estimator):
         table, given = self._read_table(X, y)
         return self.history_.updated(table, y, given)
 
-    def _query(self, X: Any, y: Any = None) -> Query:
-        """The rows of X. y may supply their times."""
-        return _accepted(self._given_rows(X, y))
+    def _query(self, X: Any) -> Query:
+        return _accepted(self._given_rows(X))
+
+    def _scored_query(self, X: Any, y: Any) -> Query:
+        """y may supply the times. Unknown series count as new, since KFold holds out whole ones."""
+        check_is_fitted(self)
+        table, given = self._read_table(X, y)
+        history = self.history_.with_unseen_series(table, given)
+        if history is not self.history_:
+            warnings.warn(
+                f"{history.panel.n_series - self.history_.panel.n_series} series of X were not in "
+                "training, and are scored as new series with no history. To score forecasts from "
+                "a series' own past, split by date with cv=PanelTimeSeriesSplit().",
+                UnseenValueWarning,
+                stacklevel=3,
+            )
+        return _accepted(queries.given_rows(history, table, given, self._trained_columns()))
 
     def _future(self, horizon: int, X: Any, series: Any) -> Query:
         """The next `horizon` times of `series`, or else of those in X, or else of all."""
@@ -92,11 +106,11 @@ class PanelReader(Estimator):
             )
         return as_target(y)
 
-    def _given_rows(self, X: Any, y: Any = None) -> Query:
+    def _given_rows(self, X: Any) -> Query:
         check_is_fitted(self)
-        if X is None and y is None:
+        if X is None:
             raise ValueError("X must say which times to predict. For the next ones, use forecast.")
-        table, given = self._read_table(X, y)
+        table, given = self._read_table(X, None)
         return queries.given_rows(self.history_, table, given, self._trained_columns())
 
     def _locate(self, X: Any, y: Any = None) -> Table:

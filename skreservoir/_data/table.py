@@ -17,6 +17,7 @@ from skreservoir._time.axis import (
     holds_dates,
     is_time_index,
     refuse_disguised_dates,
+    refuse_numbered_dates,
     refuse_sequences,
     refuse_shuffled_labels,
     time_level_of,
@@ -118,6 +119,8 @@ def read_table(
     if axis is not None and fitting:
         refuse_disguised_dates(axis)
     if axis is None and y_index is not None:
+        if fitting:
+            refuse_numbered_dates(y_index, may_be_labels=True)
         refuse_shuffled_labels(y_index)
     others = X.drop(columns=list(layout.in_columns)) if layout.in_columns else X
     # An array without columns is left for scikit-learn's validation to refuse.

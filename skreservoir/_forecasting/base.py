@@ -274,6 +274,8 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """R² of the forecast over the observed values of y, averaged over targets.
 
+        A series that the model has not seen is forecast from those like it, with a warning.
+
         Parameters
         ----------
         X : pandas Index, dataframe, array or None
@@ -288,8 +290,12 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
         float
         """
         y = self._as_target(y, "score")
-        query = self._query(X, y)
-        actual, forecast = self.history_.targets.read(y), self._points(query.panel)[query.rows]
+        query = self._scored_query(X, y)
+        history, bounds = query.history, self.bounds_
+        if history is not self.history_:
+            bounds = find_bounds(self.bounds, history.modelled)
+        forecast = Results(self.model_, history, bounds, query.panel).points()[query.rows]
+        actual = history.targets.read(y)
         weights = check_sample_weight(sample_weight, actual)
         scores = [
             r2_score(actual[seen, i], forecast[seen, i], sample_weight=weights[seen])

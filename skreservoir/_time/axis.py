@@ -168,17 +168,30 @@ def refuse_disguised_dates(axis: Axis) -> None:
             "The levels beside the time name a series, so each year would be a series. "
             "Join the year and the time into dates with pd.to_datetime."
         )
-    if times.dtype.kind != "i" or len(times) < 5:
+    refuse_numbered_dates(times)
+
+
+def refuse_numbered_dates(times: pd.Index, *, may_be_labels: bool = False) -> None:
+    """Refuse numbers such as 202252.
+
+    A slice of a long table has such row labels by chance. So numbers that `may_be_labels` must
+    also reach both ends of their cycle, as a whole year or the turn of one does.
+    """
+    if times.dtype.kind != "i" or len(times) < 5 or times.hasnans:
         return
     numbers = times.to_numpy()
     for form, (base, limits, cure) in _NUMBERED_DATES.items():
         year = numbers // base ** len(limits)
         parts = [numbers // base**place % base for place in range(len(limits))]
         fits = all(1 <= p.min() <= p.max() <= top for p, top in zip(parts, limits, strict=True))
-        if fits and 1700 <= year[0] <= year[-1] < 2300 and (base == 100 or np.ptp(parts[0])):
+        if may_be_labels:
+            fits = fits and parts[0].min() == 1 and parts[0].max() >= limits[0] - 1
+        if fits and 1700 <= year.min() <= year.max() < 2300 and (base == 100 or np.ptp(parts[0])):
             raise ValueError(
                 f"The times look like dates written as numbers, such as {times[0]} in the form "
                 f"{form}. Replace them with `{cure}`."
+                + " If they are row labels, call reset_index(drop=True)."
+                * may_be_labels
             )
 
 

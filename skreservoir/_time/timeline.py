@@ -93,7 +93,7 @@ class Timeline:
         if (positions < 0).any():
             raise ValueError(
                 f"Unknown series {ids[positions < 0][:5].tolist()}. "
-                "Pass their history to update first."
+                "Pass their history to update first or, in a search, use cv=PanelTimeSeriesSplit()."
             )
         return positions
 

@@ -21,8 +21,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from skreservoir import EchoStateForecaster, EchoStateRegressor, EchoStateRegressorCV, metrics
+from skreservoir.exceptions import UnseenValueWarning
 from skreservoir.model_selection import backtest
-from tests.forecasting.series import fit, promoted, weekly
+from tests.forecasting.series import fit, panel, promoted, weekly
 
 
 def joint():
@@ -76,6 +77,23 @@ def test_a_search_with_the_default_folds_has_finite_scores(make_quick):
     search = GridSearchCV(make_quick(), {"season_length": [None, 7]}, error_score="raise")
     assert search.fit(y.index, y).best_params_ == {"season_length": 7}
     assert search.cv_results_["split0_test_score"][1] > 0.8
+
+
+def test_the_default_folds_of_a_long_table_score_held_out_series_as_new(make_quick):
+    table = panel(**{f"s{i}": weekly(70, i) for i in range(6)}).reset_index()
+    X, y = table[["date", "shop"]].assign(size=table["shop"].str[1].astype(int)), table["orders"]
+    search = GridSearchCV(make_quick(series_columns="shop"), {"season_length": [None, 7]})
+    with pytest.warns(UnseenValueWarning, match="PanelTimeSeriesSplit"):
+        assert search.fit(X, y).best_params_ == {"season_length": 7}
+    assert search.best_score_ > 0.8
+
+    model, unknown = search.best_estimator_, X.assign(shop=X["shop"].replace("s0", "new"))
+    before = joblib.hash(model)
+    with pytest.warns(UnseenValueWarning):
+        assert model.score(unknown[::-1], y[::-1]) > 0.8
+    assert joblib.hash(model) == before
+    with pytest.raises(ValueError, match=r"Unknown series \['new'\].*PanelTimeSeriesSplit"):
+        model.predict(unknown)
 
 
 @pytest.mark.parametrize("strategy", ["direct", "recursive"])
@@ -147,6 +165,24 @@ def test_the_advice_on_dates_written_as_numbers_works(make_quick, freq, spell):
     cured = eval(advice_of(lambda: make_quick().fit(times, y)), {"pd": pd, "times": times})
     following = make_quick().fit(cured, pd.Series(y, cured)).forecast(1).index
     assert (following.to_timestamp() if freq == "QS" else following)[0] == dates[40]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [np.r_[202201:202253], np.r_[202140:202153, 202201:202220], np.r_[20221:20225, 20231:20235]],
+    ids=["one year", "turn of the year", "quarters"],
+)
+def test_dates_written_as_numbers_are_refused_in_the_index_of_y(make_quick, labels):
+    y = weekly(len(labels)).set_axis(labels)
+    advice = [advice_of(lambda X=X: make_quick().fit(X, y)) for X in (None, y.index)]
+    assert advice[0] == advice[1]
+
+
+@pytest.mark.parametrize(
+    "labels", [np.r_[202201:202231], np.r_[202210:202220, 202225:202253], np.r_[170001:173001:100]]
+)
+def test_the_row_labels_of_a_slice_are_not_taken_for_dates(make_quick, labels):
+    assert len(make_quick().fit(None, weekly(len(labels)).set_axis(labels)).forecast(2)) == 2
 
 
 @pytest.mark.parametrize("estimator", [EchoStateForecaster, EchoStateRegressor])
