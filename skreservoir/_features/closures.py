@@ -8,8 +8,12 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from skreservoir._data.panel import Panel
+from skreservoir._features.bounds import takes_both_signs
+from skreservoir._features.spells import lasting_chance, mark_spells, yearly_chance
 from skreservoir._features.tuning import ClosureTuning
 from skreservoir._jit import kernel
+from skreservoir._time.calendar import Calendar
+from skreservoir._time.dates import without_leap_days
 from skreservoir._typing import Bools, Floats, Ints
 
 
@@ -32,7 +36,7 @@ class Closures:
     odds: Floats
 
     @classmethod
-    def of(cls, panel: Panel, keys: Ints, prior: Floats, week: int, year: float | None) -> Closures:
+    def of(cls, panel: Panel, keys: Ints, prior: Floats, week: int, calendar: Calendar) -> Closures:
         """`keys` has a column for each way to be closed, with -1 for none.
 
         The first is the place in the week, and the second the dated event. `prior` is the
@@ -40,10 +44,13 @@ class Closures:
         """
         n_rows, odds = len(panel.time), np.full((panel.n_series, len(prior)), np.nan)
         result = cls(np.zeros(n_rows, bool), np.zeros(n_rows), odds)
-        rows = np.ascontiguousarray(panel.y[:, 0]), panel.time, np.array(panel.bounds), keys
-        _closures(
-            *rows, np.array(prior), week, year or 0.0, ClosureTuning(), *vars(result).values()
-        )
+        y, dates, reach = np.ascontiguousarray(panel.y[:, 0]), np.empty(0, np.int64), 0.0
+        if calendar.clock.dated and calendar.year and (y == 0).any():
+            days = calendar.days(panel.time)
+            dates = without_leap_days(np.arange(days.min(), days.max() + 1))[days - days.min()]
+            reach = 365 / calendar.year / 2
+        rows = y, panel.time, dates, np.array(panel.bounds), keys
+        _closures(*rows, np.array(prior), week, reach, ClosureTuning(), *vars(result).values())
         return result
 
     def pooled(self, prior: Floats) -> Floats:
@@ -71,11 +78,12 @@ def scores_if_open(chance: Floats, scores: Floats) -> tuple[Floats, Bools]:
 def _closures(
     y: Floats,
     time: Floats,
+    dates: Ints,
     bounds: Ints,
     keys: Ints,
     prior: Floats,
     week: int,
-    year: float,
+    reach: float,
     tuning: ClosureTuning,
     was_closed: Bools,
     chance: Floats,
@@ -83,26 +91,39 @@ def _closures(
 ) -> None:
     is_likely = prior.max() > 0.5
     for series in range(len(bounds) - 1):
-        rows = slice(bounds[series], bounds[series + 1])
-        values, own, closed, p = y[rows], keys[rows], was_closed[rows], chance[rows]
-        if (values < 0).any() or not (is_likely or (values == 0).any()):
-            for key in own.ravel():
+        start, stop = bounds[series], bounds[series + 1]
+        values = y[start:stop]
+        if not (is_likely or (values == 0).any()) or takes_both_signs(values, tuning.returns):
+            for key in keys[start:stop].ravel():
                 odds[series, key] = 0 if key >= 0 else odds[series, key]
             continue
+        # Zeros before the first sale say nothing of the days on which a series will sell.
+        sales = np.flatnonzero(np.abs(values) > 0)
+        first, end = (sales[0], sales[-1] + 1 - sales[0]) if len(sales) else (0, 0)
+        rows = slice(start + first, stop)
+        values, own, closed, p = np.abs(y[rows]), keys[rows], was_closed[rows], chance[rows]
+
         # Zeros that every row of their key has must not raise the rate of zeros by chance.
-        n_seen, n_zeros, _ = _counts(values, own, len(prior), closed)
-        rate = _zero_rate(values, own, (n_zeros == n_seen) & (n_seen > 2))
+        n_seen, n_zeros, _ = _counts(values, own, closed, closed, np.zeros(len(prior), np.bool_))
+        is_regular = (n_zeros == n_seen) & (n_seen > 2)
+        rate = _zero_rate(values, own, is_regular)
         # Among small counts, zeros are slow demand even if they come in runs.
-        n_ones, n_sales = (values == 1).sum(), (values > 0).sum()
-        is_sparse = max(rate, n_ones / n_sales * (n_ones < n_sales)) >= tuning.intermittent
-        n_last = 0 if is_sparse else _spells(values, week, rate, tuning.by_chance, closed)
-        _recurring_spells(values, time[rows], closed, year, tuning.seen_once, p)
+        n_ones, n_sales = (values == 1).sum(), max(len(sales), 1)
+        is_sparse = max(rate, n_ones / n_sales * (n_ones < n_sales)) > tuning.intermittent
+        if not is_sparse:
+            mark_spells(y[start:stop], week, rate, tuning.by_chance, was_closed[start:stop])
+        if len(dates):
+            p[end:] = yearly_chance(values, dates[rows], reach, closed, end, tuning.seen_once)
 
         # A zero on a holiday says nothing of its weekday, nor one on a closed weekday of its date.
+        in_run, open_share = closed | (np.arange(len(values)) >= end), 1.0
         for columns in (slice(0, 1), slice(1, own.shape[1])):
-            skipped = closed | (own[:, 1] >= 0 if columns.start == 0 else p > 0.5)
-            n_seen, n_zeros, n_running = _counts(values, own[:, columns], len(prior), skipped)
+            skipped = own[:, 1] >= 0 if columns.start == 0 else p > 0.5
+            n_seen, n_zeros, n_running = _counts(
+                values, own[:, columns], skipped, in_run, is_regular
+            )
             before = np.maximum(rate, (n_zeros - n_running + rate) / (n_seen - n_running + 1))
+            before = np.maximum(before, tuning.one_off * (columns.start == 0))
             ratio = (n_running > 0) * before ** -np.minimum(n_running, 50)
             ratio *= np.where(n_running < n_seen, tuning.change, 1)
             odds[series] = np.where(n_seen > 0, ratio, odds[series])
@@ -112,29 +133,49 @@ def _closures(
             for row in range(len(values)):
                 for key in own[row, columns]:
                     p[row] = max(p[row], posterior[key] if key >= 0 else 0.0)
+            if columns.start == 0:
+                open_share = (p[values >= 0] <= 0.5).mean()
 
-        days = n_last * 7 / week * (rate**n_last < np.sqrt(tuning.by_chance))
-        n_small = ((values > 0) & (values < tuning.least_log * np.nanmean(values))).sum()
-        is_apart, is_ahead = not is_sparse and n_small < rate * len(values), True
-        for row in range(len(values) - 1, -1, -1):
-            is_ahead &= np.isnan(values[row])
-            if is_ahead:
-                p[row] = max(p[row], days**2 / (days**2 + tuning.even_days**2))
-            p[row] = 1.0 if closed[row] or p[row] > tuning.certain else p[row]
-            closed[row] |= values[row] == 0 and (is_apart or p[row] > 0.5)
-            p[row] *= not values[row] > 0
+        # Zeros at the end that have a cause end with it. Only the others may be a new closure.
+        n_last = ((values[end:] == 0) & (p[end:] <= 0.5)).sum()
+        if not is_sparse and rate**n_last < np.sqrt(tuning.by_chance):
+            last = np.flatnonzero(values == 0)[-1]
+            leads = (time[rows][last + 1 :] - time[rows][last]) * 7 / week
+            lasting = lasting_chance(n_last / open_share * 7 / week, np.abs(leads), tuning)
+            p[last + 1 :] = np.maximum(p[last + 1 :], lasting * (leads >= 0))
+
+        is_apart = not is_sparse and _are_zeros_apart(values, rate, tuning)
+        for row in range(start, stop):
+            is_sure = was_closed[row] or chance[row] > tuning.certain
+            chance[row] = 0.0 if abs(y[row]) > 0 else 1.0 if is_sure else chance[row]
+            was_closed[row] |= y[row] == 0 and (is_apart or chance[row] > 0.5)
+
+
+@kernel()
+def _are_zeros_apart(values: Floats, rate: float, tuning: ClosureTuning) -> bool:
+    """Whether a zero is too far below the sales to be a slow day, by their tail and as a count."""
+    sales = values[values > 0]
+    if not len(sales) or (
+        (sales == np.rint(sales)).all() and np.exp(-sales.mean()) > tuning.by_chance
+    ):
+        return False
+    return bool((sales < tuning.least_log * np.nanmean(values)).sum() < rate * (values >= 0).sum())
 
 
 @kernel()
 def _counts(
-    values: Floats, keys: Ints, n_keys: int, skipped: Bools
+    values: Floats, keys: Ints, skipped: Bools, in_run: Bools, is_regular: Bools
 ) -> tuple[Floats, Floats, Floats]:
-    """For each key: its observations, its zeros, and the zeros since it last had a sale."""
+    """For each key: its observations, its zeros, and the zeros since it last had a sale.
+
+    A run of zeros counts only for the keys that never have sales, as only those can be its cause.
+    """
+    n_keys = len(is_regular)
     n_seen, n_zeros, n_running = np.zeros(n_keys), np.zeros(n_keys), np.zeros(n_keys)
     for row in range(len(values)):
         if not np.isnan(values[row]) and not skipped[row]:
             for key in keys[row]:
-                if key >= 0:
+                if key >= 0 and (is_regular[key] or not in_run[row]):
                     is_zero = values[row] == 0
                     n_seen[key] += 1
                     n_zeros[key] += is_zero
@@ -155,37 +196,3 @@ def _zero_rate(values: Floats, keys: Ints, is_regular: Bools) -> float:
             n_zeros += before > 0 and values[row] == 0
             before = values[row]
     return (n_zeros + 1) / (n_sales + 2)
-
-
-@kernel()
-def _spells(values: Floats, shortest: int, rate: float, by_chance: float, closed: Bools) -> int:
-    """Mark the long runs of zeros, and return the length of the run at the end."""
-    start, length = 0, 0
-    for row in range(len(values) + 1):
-        if row < len(values) and not values[row] > 0:
-            length += values[row] == 0
-            continue
-        if length >= shortest and rate**length < by_chance:
-            closed[start:row] = values[start:row] == 0
-        if row < len(values):
-            start, length = row + 1, 0
-    return length
-
-
-@kernel()
-def _recurring_spells(
-    values: Floats, time: Floats, closed: Bools, year: float, seen_once: float, chance: Floats
-) -> None:
-    """A spell in every earlier year will return. One in the only earlier year may."""
-    if not year or not closed.any():
-        return
-    seen = np.flatnonzero(~np.isnan(values))
-    times, first_sale = time[seen], time[np.argmax(values > 0)]
-    for row in range(seen[-1] + 1, len(values)):
-        n_years, n_closed = 0, 0
-        for back in range(1, int((time[row] - first_sale) / year) + 1):
-            place = np.searchsorted(times, time[row] - back * year - 0.5)
-            if place < len(times) and times[place] < time[row] - back * year + 1:
-                n_years, n_closed = n_years + 1, n_closed + closed[seen[place]]
-        if n_closed and n_closed == n_years:
-            chance[row] = seen_once if n_years == 1 else 1 - seen_once
