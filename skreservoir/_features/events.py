@@ -190,7 +190,10 @@ class Events:
                 _MOST_RULES,
             )
         ]
-        listed = [rule for rule in self.rules.tolist() if rule not in found.tolist()]
+        # If one day at the year's end stands out, the others may too, and a ramp may end there.
+        year_end = [[dates.DATE, code] for code in _YEAR_END_DATES if self.span == 1]
+        is_listed = self.regions or any(rule in year_end for rule in found.tolist())
+        listed = [rule for rule in year_end if is_listed and rule not in found.tolist()]
         rules = np.array([*found, *listed], np.int64).reshape(-1, 2)
         return replace(self, rules=rules, n_found=len(found))
 

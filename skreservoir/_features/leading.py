@@ -14,19 +14,25 @@ from skreservoir._typing import Floats, Ints
 
 _MOST_TERMS = 8
 _LEAST_SCORE = 4.0
+_RATES = np.array([1.0, 0.02])
 
 
 @record("leading")
 class Leading:
-    """Terms of a regression of y on `columns` of a panel's past covariates, at `lags`."""
+    """Terms of a regression of y on `columns` of a panel's past covariates, at `lags`.
+
+    `persistence` and `variance` are those of each column about its slow average.
+    """
 
     columns: Ints
     lags: Ints
     coef: Floats
+    persistence: Floats
+    variance: Floats
 
     @classmethod
     def blank(cls) -> Leading:
-        return cls(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
+        return cls(np.empty(0, np.int64), np.empty(0, np.int64), *np.empty((3, 0)))
 
     @classmethod
     def fit(
@@ -54,30 +60,33 @@ class Leading:
         coef = evidence_ridge(
             terms.T @ terms / noise, target @ terms / noise, np.arange(len(unit))
         ).coef
-        return cls(columns, lags[lag], coef * unit)
+        rows, relative = np.arange(len(target)), _relative(panel)
+        memories = (fading_means(relative[:, j], panel.bounds, _RATES, rows) for j in columns)
+        departures = np.column_stack([each[:, 0] - each[:, 1] for each in memories])
+        variance = np.mean(departures**2, axis=0) + 1e-300
+        persistence = np.clip(np.mean(departures[1:] * departures[:-1], axis=0) / variance, 0, 1)
+        return cls(columns, lags[lag], coef * unit, persistence, variance)
 
-    def departures(
+    def effects(
         self, panel: Panel, source: Ints, bounds: Ints, origins: Ints, leads: Ints
-    ) -> Floats:
-        """What the terms that are known at each origin add, over their fast and slow averages.
+    ) -> tuple[Floats, Floats, Floats]:
+        """The effect on each row; and at each lead from an origin, its mean and its deviation.
 
-        The windows at `bounds` hold the rows `source` of the panel.
+        The windows at `bounds` hold the rows `source` of the panel. Past its lag, a term is not
+        known yet, and returns to its slow average as an autoregression would.
         """
-        if not len(self.coef):
-            return np.empty((len(origins), 0))
-        past, moves = _relative(panel)[source], np.zeros((len(origins), 2))
-        for column, lag, coef in zip(self.columns, self.lags, self.coef, strict=True):
-            # The smoothers have seen the term up to `lag` rows before the origin.
-            first = bounds[np.searchsorted(bounds, origins, side="right") - 1]
-            seen = fading_means(
-                past[:, column], bounds, np.array([1.0, 0.02]), np.maximum(origins - lag, first)
-            )
-            value = past[np.clip(origins + leads - lag, first, origins), column]
-            moves += (
-                np.nan_to_num(coef * (value[:, None] - seen))
-                * ((leads > 0) & (leads <= lag))[:, None]
-            )
-        return 2 * moves
+        past, rows = _relative(panel)[source], np.arange(len(source))
+        earliest = np.repeat(bounds[:-1], np.diff(bounds))
+        effect, (mean, variance) = np.zeros(len(rows)), np.zeros((2, len(origins)))
+        terms = self.columns, self.lags, self.coef, self.persistence, self.variance
+        for column, lag, coef, persistence, size in zip(*terms, strict=True):
+            last, slow = fading_means(past[:, column], bounds, _RATES, rows).T
+            effect += coef * last[np.maximum(rows - lag, earliest)]
+            known = np.clip(origins + leads - lag, earliest[origins], origins)
+            kept = persistence ** np.maximum(leads - lag, 0)
+            mean += coef * (slow[known] + kept * (last[known] - slow[known]))
+            variance += coef**2 * size * (1 - kept**2)
+        return effect, mean, np.sqrt(variance)
 
 
 def _relative(panel: Panel) -> Floats:

@@ -132,8 +132,15 @@ def _anomalies(
         start, stop = bounds[series], bounds[series + 1]
         sizes = np.abs(rest[start:stop])
         usual = np.nanmean(np.minimum(sizes, 2 * np.nanmean(sizes))) + 1e-9
+        # Over few seasons an episode leaks into the profile, but not into changes over a season.
+        if season > 1 and 2 * season < len(sizes) < 12 * season:
+            changes = values[start + season : stop] - values[start : stop - season]
+            sizes_of_changes = np.abs(changes - np.nanmedian(changes))
+            if np.nanmedian(sizes_of_changes) > 1e-9:
+                sizes = sizes * min(np.nanmedian(sizes_of_changes) * 1.2 / usual, 1)
+                usual = min(np.nanmedian(sizes_of_changes) * 1.2, usual)
         # The mean is only a screen, since a median for every row would be slow.
-        for row in start + np.flatnonzero(sizes > least * usual / 2):
+        for row in start + np.flatnonzero(np.abs(rest[start:stop]) > least * usual / 2):
             departure = values[row] - np.nanmedian(
                 values[max(row - reach, start) : min(row + reach + 1, stop)]
             )

@@ -58,9 +58,7 @@ class Prepared:
     def closures(self) -> Closures:
         keys, prior = self.ways_to_close
         prior = prior if self.preparation.closed_prior is None else self.preparation.closed_prior
-        return Closures.of(
-            self.panel, keys, prior, 7 * self.seasons.day, self.seasons.calendar.year
-        )
+        return Closures.of(self.panel, keys, prior, 7 * self.seasons.day, self.seasons.calendar)
 
     @cached_property
     def ways_to_close(self) -> tuple[Ints, Floats]:
@@ -112,6 +110,12 @@ class Prepared:
         y = usual.y[:, 0] / usual.by_row(scaling["unit"])
         share = usual.mean(np.where(self.known, y < TUNING.least_log, np.nan))
         low = np.clip(2 * share, TUNING.least_rare_log, TUNING.least_log)
+        # Small is relative to the present level, if that has fallen to under half the mean.
+        is_recent = (
+            usual.time > usual.by_row(usual.last_time) - TUNING.level_rows * self.seasons.day
+        )
+        level = usual.mean(np.where(is_recent, y, np.nan))
+        low *= np.where(level > 0, np.clip(2 * level, 0.1, 1), 1)
         scaling["low"] = np.maximum(scaling["low"], low)
         return scaling
 

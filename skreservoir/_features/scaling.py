@@ -58,7 +58,7 @@ def _power_evidence(y: Floats, bounds: Ints, lag: int, evidence: Floats) -> None
         if len(sizes) > 1 and sizes.min() > 0:
             changes, log_size = (later - earlier)[paired], np.log(sizes).mean()
             for i in range(3):
-                errors = np.abs(changes - changes.mean())
+                errors = np.abs(changes - np.median(changes[:: 1 + len(changes) // 128]))
                 # The few large changes that events bring must not decide.
                 error = np.minimum(errors, 3 * np.minimum(errors, 3 * errors.mean()).mean()).mean()
                 floor = 1e-9 * np.abs(changes).mean() + 1e-300

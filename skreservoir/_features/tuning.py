@@ -22,7 +22,7 @@ class Tuning:
     """The share of zeros from which the median is too near zero to plan with."""
 
     # Events
-    rule_costs: tuple[float, ...] = (5.0, 4.5, 3.0, 7.0, 7.0, 4.0, 3.0, 3.0)
+    rule_costs: tuple[float, ...] = (5.0, 4.5, 3.0, 7.0, 7.0, 4.0, 3.0, 3.0, 5.0, 4.0)
     """Minus the log prior odds of a rule in each family: about the log of the family's size."""
     variation: float = 0.2
     """Fitted. How much one event's effect varies between its occurrences, over its size."""
@@ -77,6 +77,10 @@ class Tuning:
     freshness: float = 0.15
     """Fitted. How far past its cut a fold serves, over its rows: older profiles teach the readout
     corrections that a fresh forecast does not need."""
+    hourly_days: int = 400
+    """Fitted. The days from which the readout of a time of day learns, and its memory."""
+    hourly_penalty: float = 0.5
+    """Fitted. Its ridge penalty for ``alpha=1``."""
 
 
 TUNING = Tuning()
@@ -93,6 +97,13 @@ class ClosureTuning(NamedTuple):
     """The prior odds that a day which has had sales is closed now, over one that never had."""
     even_days: float = 5.0
     """Days of zeros after which staying closed is as likely as opening: longer than a holiday."""
+    half_life: float = 4.0
+    """A closure without a known cause is half as likely after this many times its length so far:
+    two weeks of zeros are forecast for six more."""
+    one_off: float = 0.02
+    """The least chance of a zero for a reason other than its weekday: seven holidays a year."""
+    returns: float = 0.1
+    """The most that returns make up of all rows, and of those after one: prices stay negative."""
     intermittent: float = TUNING.intermittent
     least_log: float = TUNING.least_log
     seen_once: float = TUNING.seen_once

@@ -99,10 +99,14 @@ class Year:
         steps = np.diff(offsets, prepend=0)
         steps[panel.bounds[:-1]] = 0
         rows = np.flatnonzero(steps)
-        series, near = panel.series[rows], 2 * self._widths[0]
-        alike = (series[:, None] == series) & (steps[rows, None] * steps[rows] > 0)
-        alike &= np.abs(np.abs(rows[:, None] - rows) - self.length) <= near
-        steps[rows[alike.any(axis=1)]] = 0
+        series, width = panel.series[rows], self._widths[0]
+        means = moving_average(values, ~np.isnan(values), panel.bounds, width)
+        near = np.add.outer(np.rint([-self.length, self.length]), np.arange(-width, width + 1))
+        others = rows[:, None] + near.ravel().astype(np.int64)
+        before, after = others - width // 2 - 1, others + width // 2
+        inside = (before >= panel.bounds[series, None]) & (after < panel.bounds[series + 1, None])
+        rises = means.take(after, mode="clip") - means.take(before, mode="clip")
+        steps[rows[(inside & (rises / steps[rows, None] > 0.5)).any(axis=1)]] = 0
         return values - np.cumsum(steps) + panel.by_row(np.cumsum(steps)[panel.bounds[:-1]])
 
     def _bands(self, panel: Panel, values: Floats) -> Floats:

@@ -32,7 +32,8 @@ def rule_codes(days: Ints) -> Ints:
 
     The families are: a fixed date; a distance from Easter, and from the fourth Thursday of
     November; the n-th and the last such weekday of a given month; a day of every month, from its
-    start and from its end; and the first (0) or last (1) working day of every month.
+    start and from its end; the first (0) or last (1) working day of every month; and the n-th and
+    the last such weekday of every month.
     """
     months = days.astype("M8[D]").astype("M8[M]").astype(np.int64)
     first, following = first_day(months), first_day(months + 1)
@@ -65,6 +66,8 @@ def rule_codes(days: Ints) -> Ints:
             np.where(day < 28, day, NO_RULE),
             np.where(left < 3, left, NO_RULE),
             np.select([days == first_working, days == last_working], [0, 1], NO_RULE),
+            np.where(day < 28, day // 7 * 7 + weekday(days), NO_RULE),
+            np.where(left < 7, weekday(days), NO_RULE),
         ]
     )
 
@@ -72,6 +75,12 @@ def rule_codes(days: Ints) -> Ints:
 def first_day(months: Ints) -> Ints:
     """Of months since 1970."""
     return months.astype("M8[M]").astype("M8[D]").astype(np.int64)
+
+
+def without_leap_days(days: Ints) -> Ints:
+    """A count in which a date recurs after 365. February 29 counts as March 1."""
+    months = days.astype("M8[D]").astype("M8[M]").astype(np.int64)
+    return 365 * (months // 12) + first_day(months % 12) + days - first_day(months)
 
 
 def public_holidays(code: str, days: Ints) -> list[tuple[int, str]]:

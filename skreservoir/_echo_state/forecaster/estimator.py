@@ -41,7 +41,8 @@ class EchoStateForecaster(BaseForecaster):
     season_length : "auto", float, sequence of float or None, default="auto"
         Cycle lengths in steps. "auto" reads them from the calendar and the data.
     n_units : int or "auto", default="auto"
-        Units in each layer. Direct: 200; 0 turns both reservoirs and the fading memories off.
+        Units in each layer. Direct: 200, or as many as an array of leak rates or weights has; 0
+        turns both reservoirs and the fading memories off.
     leak_rate : float, array-like or "auto", default="auto"
         ``a`` in ``x <- (1 - a) x + a f(W_in u + W x + b)``, in (0, 1]. An array gives one for
         each unit. Direct: a mix of rates from 0.05 to 1.

@@ -115,6 +115,9 @@ def fit_effects(
         [each + edge - len(each) for each, edge in zip(labels, edges, strict=True)]
     )
     design = rows.isolation(np.hstack([*columns, rows.values[:, None]], dtype=np.float32))
+    # An event that moves its day away from a day of rest does so on any weekday.
+    resting = design[:, edges[0] : edges[1]]
+    resting *= design[:, -1] @ resting > 0
     coef = _regression(rows, design, numbers, slack, edges[1], blocks)
 
     by_event, some_rest, plain, interactions, response = np.split(coef, edges[:-1])

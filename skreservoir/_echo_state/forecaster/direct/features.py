@@ -8,9 +8,10 @@ import numpy as np
 
 from skreservoir._data.panel import Panel, bounds_of, ranges
 from skreservoir._echo_state.forecaster.direct.effects import Effects
+from skreservoir._echo_state.forecaster.direct.hourly import hourly_forecasts
 from skreservoir._echo_state.forecaster.direct.local import TRENDS, LocalForecast, local_forecast
 from skreservoir._echo_state.forecaster.direct.own import own_coefficients, recent_slopes
-from skreservoir._echo_state.forecaster.direct.readout import MOST_SPREADS, Features
+from skreservoir._echo_state.forecaster.direct.readout import Features, bounded
 from skreservoir._echo_state.forecaster.direct.windows import Queries, Windows
 from skreservoir._features.isolation import Isolation
 from skreservoir._features.leading import Leading
@@ -107,14 +108,24 @@ class Featuriser:
             ahead += (planned * coef[fold]) @ kinds
             past += own
             windows = windows.with_y(windows.y - own.sum(axis=1))
+        led: Floats = np.zeros((len(target), 0))
+        if len(self.leading.coef):
+            effect, mean, unknown = self.leading.effects(
+                rows.panel, source, bounds, inside.origin, inside.lead
+            )
+            windows = windows.with_y(windows.y - effect)
+            led = 0.5 * (mean[:, None] - windows.fading_means(effect, np.array([0.1]), inside))
         power = rows.scaling["power"][folds.series]
         local = local_forecast(windows, inside, seasons, cycles, self.profiles, power)
+        if len(self.leading.coef):
+            spread = np.hypot(local.spread, np.sqrt(2 / np.pi) * unknown)
+            local = replace(local, forecast=local.forecast + mean, spread=spread)
 
         rate = np.array([1.5 / max(seasons.longest, 7)])
         changes = ahead - np.hstack([windows.fading_means(part, rate, inside) for part in past.T])
         moves = [
             0.5 * changes[:, self.has_part],
-            self.leading.departures(rows.panel, source, bounds, inside.origin, inside.lead),
+            led,
         ]
         if self.reservoir:
             moves += self._memories(windows, inside, local, cycles)
@@ -125,9 +136,7 @@ class Featuriser:
                 windows, inside, local, seen, planned, seasons.day, self._rates[[0, 2]]
             )
         departures = np.column_stack([*local.departures.values(), *moves])
-        departures = MOST_SPREADS * np.tanh(
-            np.float32(departures / (MOST_SPREADS * local.spread[:, None]))
-        )
+        departures = bounded((departures / local.spread[:, None]).astype(np.float32))
 
         lead = 2 * np.minimum(np.log(np.abs(queries.lead)) / np.log(self.longest_lead + 1), 1) - 1
         # Errors depend on the hour at which a forecast starts, as at the end of an auction's day.
@@ -161,6 +170,18 @@ class Featuriser:
         forecast = local.forecast + ahead.sum(axis=1)
         features = replace(features, risks=np.column_stack(risks).astype(np.float32))
         return replace(local, forecast=forecast), features
+
+    def hourly(self, adjusted: Adjusted, queries: Queries, alpha: float) -> Floats:
+        """The forecasts of the readouts by time of day, which weigh the covariates afresh."""
+        rows, main, parts = adjusted.rows, self.main[:_MOST_SLOPES], adjusted.asked_parts
+        past = [rows.values - adjusted.parts[:, EVENTS], rows.X[:, main]]
+        ahead = [adjusted.asked_X[queries.target][:, main]]
+        if self.has_part[COVARIATES]:
+            past.append(adjusted.parts[:, COVARIATES])
+            ahead.append(parts[queries.target, COVARIATES])
+        columns = np.column_stack(past), np.column_stack(ahead)
+        forecasts = hourly_forecasts(rows.panel, *columns, queries, rows.seasons.day, alpha)
+        return forecasts + parts[queries.target, EVENTS]
 
     @property
     def _rates(self) -> Floats:

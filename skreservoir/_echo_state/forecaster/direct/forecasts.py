@@ -7,7 +7,7 @@ import numpy as np
 from skreservoir._data.panel import Panel, batches
 from skreservoir._echo_state.forecaster.direct.features import YEAR, Adjusted, Featuriser
 from skreservoir._echo_state.forecaster.direct.local import LocalForecast
-from skreservoir._echo_state.forecaster.direct.readout import Readout
+from skreservoir._echo_state.forecaster.direct.readout import Readout, bounded
 from skreservoir._echo_state.forecaster.direct.tiles import Tiles, history_rows
 from skreservoir._echo_state.forecaster.direct.uncertainty import MARGINALS, Uncertainty
 from skreservoir._echo_state.forecaster.direct.windows import BATCH_ROWS, Queries
@@ -19,15 +19,23 @@ from skreservoir._forecasting.backtest import Folds
 from skreservoir._saving.records import record
 from skreservoir._typing import Floats, Ints
 
+_SMALL_COUNT, _SMALL_SHARE = 3, 0.01
+
 
 @record("direct_target")
 class TargetModel:
-    """`readouts` are by whether a series is intermittent, for the kinds that training had."""
+    """`readouts` are by whether a series is intermittent, for the kinds that training had.
+
+    `hourly_weight` is that of the readouts by time of day, which are fitted with `alpha` as each
+    forecast needs them.
+    """
 
     preparation: Preparation
     featuriser: Featuriser
     readouts: dict[bool, Readout]
     uncertainty: Uncertainty
+    hourly_weight: float
+    alpha: float
 
     def marginals(self, history: Panel, query: Panel, with_bands: bool) -> np.ndarray:
         """An entry with the fields of `MARGINALS` for each query row."""
@@ -58,19 +66,29 @@ class TargetModel:
             (correction, factor), used = readout(features), rows.is_intermittent[tile] == kind
             location += used * (queries.lead > 0) * local.spread * correction
             spread[used] *= factor[used]
+        if self.hourly_weight:
+            is_ahead = (queries.origin == folds.cuts[tile] - 1) & ~rows.is_intermittent[tile]
+            is_near = (queries.lead > 0) & (queries.lead <= self.featuriser.longest_lead)
+            some = np.flatnonzero(is_ahead & is_near)
+            forecasts = self.featuriser.hourly(adjusted, queries.take(some), self.alpha)
+            change = np.nan_to_num(forecasts - location[some]) / spread[some]
+            location[some] += self.hourly_weight * spread[some] * bounded(change)
         for name, _ in SCALING:
             result[name] = rows.scaling[name][tile]
         has_values = (panel.reduce(np.fmax, np.abs(y)) > 0)[tile]
         result["location"] = location
         result["closed"] = np.where(has_values, rows.closures.chance[queries.target], 1)
+        result["is_whole"] = (panel.reduce(np.fmax, y % 1) == 0)[tile]
+        is_small = panel.mean(np.where(rows.known, y <= _SMALL_COUNT, np.nan)) > _SMALL_SHARE
+        result["is_count"] = result["is_whole"] & (is_small & ~rows.is_intermittent)[tile]
+        # Damping hedges against a trend that may go on, however exact the fit so far.
+        result["spread"] = np.maximum(spread, 0.1 * np.abs(local.departures["slope"]))
+        result["lead"] = np.abs(queries.lead)
         if with_bands:
-            # Damping hedges against a trend that may go on, however exact the fit so far.
-            result["spread"] = np.maximum(spread, 0.1 * np.abs(local.departures["slope"]))
             result["order_size"] = (panel.mean(np.where(y > 0, y, np.nan)) * rows.is_intermittent)[
                 tile
             ]
-            result["is_whole"] = (panel.reduce(np.fmax, y % 1) == 0)[tile]
-            result["lead"], result["process"] = np.abs(queries.lead), local.process
+            result["process"] = local.process
             result["doubt"], result["lower"], result["upper"] = _alternatives(
                 adjusted, local, queries
             )

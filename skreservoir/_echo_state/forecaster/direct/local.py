@@ -81,7 +81,7 @@ def local_forecast(
     # The last rows may be the start of a new level, so none of them is an anomaly.
     is_settled = windows.known & panel.by_row(is_smooth)
     anomalies = find_anomalies(values - shifts.offsets, is_settled, panel.bounds, seasons.longest)
-    anomalies &= windows.age >= week
+    anomalies &= windows.age >= (3 if seasons.is_coarse else week)
     if shifts.offsets.any() or anomalies.any():
         windows = windows.with_y(np.where(anomalies, np.nan, windows.y - shifts.offsets))
         values, profiles, n_fitted = without_seasons(windows, windows.y, cycles, shared)
@@ -98,8 +98,9 @@ def local_forecast(
     # The unit of y has seen the rows after the cut, so sizes are relative to those before.
     size = windows.mean(np.abs(1 + panel.by_row(power) * windows.y)) + TINY
     noise = near_error * (1 + 1.5 * n_fitted / windows.count)
-    # Few errors say little, and a series of one value has none: then its size is all there is.
-    noise += (windows.count < 10) * 0.25 * size / (1 + counts[:, 0] ** 2) ** 2
+    # Few errors say little, and a line fits two values with none: then its size is all there is.
+    is_short = windows.count < 10
+    noise += is_short * 0.25 * size / (1 + np.maximum(windows.count - 2, 0) ** 2) ** 2
     typical, n = bank.mean(blends[:, 0] ** 2), np.maximum(windows.n_known, 3.0)
     # The variance of the slope of a random walk, plus that of a line through noise.
     slope_variance = typical.level_gain**2 / n + 12 / n**3
@@ -136,8 +137,15 @@ def local_forecast(
     }
     innovations = errors / panel.by_row(noise)
     unrest = _unrest(windows, queries, np.minimum(np.abs(innovations), 20), seasons.day, cycles)
-    # Recent errors that differ by more than chance explains show a new level of noise.
-    spread *= np.exp(1.15 * unrest[:, 1] * -np.expm1(-((unrest[:, 1] / 0.4) ** 4)))
+    unrest[is_short[window]] = 0
+    # Recent errors that differ by more than chance explains show a new level of noise. Within a
+    # day they come in clusters, so a few hours of them must differ by more.
+    is_new = -np.expm1(-((unrest[:, 1:3] / (0.4 * np.array([1, seasons.day**0.2]))) ** 4))
+    is_new[:, 1] *= unrest[:, 2] > np.maximum(unrest[:, 1], 0)
+    change = is_new[:, 0] * unrest[:, 1]
+    spread *= np.exp(1.25 * (change + is_new[:, 1] * (unrest[:, 2] - change)))
+    # The readout learns that unrest passes, which a new level does not.
+    unrest *= 1 - is_new.max(axis=1, keepdims=True)
 
     rows, repeated, spreads = repetition(windows, queries, season, far_error)
     forecast[rows], spread[rows] = repeated + shifts.offsets[queries.origin[rows]], spreads + TINY
@@ -197,7 +205,8 @@ def _unrest(
     windows: Windows, queries: Queries, sizes: Floats, day: int, cycles: list[Cycle]
 ) -> Floats:
     """Memories of the size of the innovations: fast, middling and slow, and by season."""
-    memories = [windows.fading_means(sizes, np.array([0.2, 0.04, 0.008]) / np.sqrt(day), queries)]
+    rates = np.array([0.2, 0.04, 0.04 * np.sqrt(day), 0.008]) / np.sqrt(day)
+    memories = [windows.fading_means(sizes, rates, queries)]
     for cycle in cycles:
         if cycle.evolving:
             memories.append(windows.fading_means(sizes, np.array([0.05]), queries, cycle.bins))

@@ -13,7 +13,6 @@ from skreservoir._echo_state.forecaster.direct.forecasts import TargetModel
 from skreservoir._echo_state.forecaster.direct.training import (
     fit_target,
 )
-from skreservoir._echo_state.forecaster.direct.uncertainty import points
 from skreservoir._echo_state.forecaster.settings import Settings, is_auto
 from skreservoir._forecasting.model import Context
 from skreservoir._forecasting.paths import Shocks
@@ -45,7 +44,8 @@ class DirectModel:
         return self
 
     def predict(self, history: Panel, query: Panel) -> Floats:
-        return np.column_stack([*map(points, self._marginals(history, query, False))])
+        pairs = zip(self.targets, self._marginals(history, query, False), strict=True)
+        return np.column_stack([target.uncertainty.points(part) for target, part in pairs])
 
     def predictive(self, history: Panel, query: Panel) -> DirectPredictive:
         return DirectPredictive(self.targets, self._marginals(history, query, True), query)

@@ -19,6 +19,10 @@ _MOST_STEPS = 8
 _SOFTNESS = 0.5
 
 
+def bounded(spreads: np.ndarray) -> np.ndarray:
+    return MOST_SPREADS * np.tanh(spreads / MOST_SPREADS)
+
+
 @dataclass(frozen=True)
 class Features:
     """For each query: the `matrix` of the correction, and the `risks` that its error depends on."""
@@ -76,13 +80,13 @@ class Readout:
         blocks: Ints,
         alpha: float,
         for_mean: bool,
-    ) -> tuple[Readout, Floats]:
-        """Also returned are the errors of fits that left out their block, over their size."""
+    ) -> tuple[Readout, Floats, Floats]:
+        """Also returned are the errors of fits that left out their block, and their sizes."""
         coef, corrections = _regression(features.matrix, errors, weights, blocks, alpha, for_mean)
         errors = errors - np.clip(corrections, -MOST_SPREADS, MOST_SPREADS)
         risks = features.risks.astype(np.float64)
         risk_coef = _log_sizes(risks, np.minimum(np.abs(errors), 10), weights / TUNING.row_weight)
-        return cls(coef, risk_coef), errors / np.exp(risks @ risk_coef)
+        return cls(coef, risk_coef), errors, np.exp(risks @ risk_coef)
 
     def __call__(self, features: Features) -> tuple[Floats, Floats]:
         """The correction, and the factor on the spread. No row depends on the others given."""

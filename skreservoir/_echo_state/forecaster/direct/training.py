@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 
 from skreservoir._data.panel import Panel, batches, ranges
-from skreservoir._data.selection import recent_sample
+from skreservoir._data.selection import recent_sample, spaced
 from skreservoir._echo_state.forecaster.direct.effects import N_BLOCKS, N_OTHER_INPUTS, fit_effects
 from skreservoir._echo_state.forecaster.direct.errors import ErrorProcess
 from skreservoir._echo_state.forecaster.direct.features import (
@@ -21,7 +21,7 @@ from skreservoir._echo_state.forecaster.direct.forecasts import TargetModel
 from skreservoir._echo_state.forecaster.direct.local import N_TRAITS
 from skreservoir._echo_state.forecaster.direct.own import own_variances
 from skreservoir._echo_state.forecaster.direct.profiles import pooled_profiles
-from skreservoir._echo_state.forecaster.direct.readout import Features, Readout
+from skreservoir._echo_state.forecaster.direct.readout import Features, Readout, bounded
 from skreservoir._echo_state.forecaster.direct.tiles import WINDOW_ROWS, history_rows
 from skreservoir._echo_state.forecaster.direct.uncertainty import Uncertainty
 from skreservoir._echo_state.forecaster.direct.windows import BATCH_ROWS, Queries, Windows
@@ -31,6 +31,7 @@ from skreservoir._features.preparation import Prepared
 from skreservoir._features.tuning import TUNING
 from skreservoir._features.year import Year
 from skreservoir._forecasting.backtest import Folds, expanding_folds
+from skreservoir._forecasting.combination import earned_weight
 from skreservoir._forecasting.model import Context
 from skreservoir._reservoir import Reservoir
 from skreservoir._typing import Floats, Ints
@@ -42,6 +43,7 @@ _MOST_ORIGINS = 10_000
 _LEADS_OF_ORIGIN = 6
 _LONGEST_LEAD = 64
 _MOST_OWN_EFFECTS = 8
+_MOST_HOURLY_TRIALS, _LEAST_WEIGHT = 600, 0.1
 
 # What "auto" stands for in the reservoirs of the innovations and of the covariates.
 _STEERING = {"spectral_radius": 0.9, "input_scaling": 1.0, "bias_scaling": 0.3}
@@ -55,11 +57,16 @@ def fit_target(history: Panel, settings: Settings, context: Context, alpha: floa
     panel = recent_sample(history, n_rows, _MOST_ROWS_WITH_EFFECTS if has_effects else _MOST_ROWS)
     rows = context.preparation(panel).fitted(panel)
     featuriser, adjusted = _fit_featuriser(rows, settings, alpha)
-    readouts, uncertainty = _backtest(featuriser, adjusted, alpha, settings.n_jobs)
+    readouts, uncertainty, weight = _backtest(featuriser, adjusted, alpha, settings.n_jobs)
     # The panel's profiles have seen the outcomes, so the backtest did without them.
     profiles = pooled_profiles(panel, adjusted.values, rows.seasons)
     return TargetModel(
-        rows.preparation, replace(featuriser, profiles=profiles), readouts, uncertainty
+        rows.preparation,
+        replace(featuriser, profiles=profiles),
+        readouts,
+        uncertainty,
+        weight,
+        alpha,
     )
 
 
@@ -102,8 +109,9 @@ def _fit_featuriser(
 
 def _backtest(
     featuriser: Featuriser, adjusted: Adjusted, alpha: float, n_jobs: int | None
-) -> tuple[dict[bool, Readout], Uncertainty]:
-    """A readout for smooth series and one for intermittent ones, and what their errors show."""
+) -> tuple[dict[bool, Readout], Uncertainty, float]:
+    """A readout for smooth series and one for intermittent ones; what their errors show; and
+    the weight that the readouts by time of day earn on those errors."""
     rows, panel, values = adjusted.rows, adjusted.rows.panel, adjusted.values
     budget = min(_MOST_FOLD_ROWS, _FOLD_ROWS_PER_ROW * max(len(values), WINDOW_ROWS))
     folds, ends = expanding_folds(
@@ -111,7 +119,7 @@ def _backtest(
     )
     fold, queries, weights = _queries(rows, folds, ends, featuriser.longest_lead)
     if not len(fold):
-        return {}, Uncertainty.unchecked()
+        return {}, Uncertainty.unchecked(), 0.0
 
     costs = folds.stops - folds.starts + 3 * np.bincount(fold, minlength=len(ends))
     tasks = []
@@ -132,9 +140,12 @@ def _backtest(
 
     series = folds.series[fold]
     intermittent, varies = rows.is_intermittent[series], spread > 1e-7
-    errors = np.clip(
-        (rows.actual[queries.target] - forecast) / spread, -30, np.where(intermittent, 8, 30)
-    )
+    errors = (rows.actual[queries.target] - forecast) / spread
+    excess = errors - np.clip(errors, -30, np.where(intermittent, 8, 30))
+    errors -= excess
+    if (is_slow := intermittent & varies).any():
+        # Rare large orders are part of the mean, so what was cut off them is spread over all rows.
+        errors[is_slow] += np.average(excess[is_slow], weights=spread[is_slow])
     progress = (queries.origin - panel.bounds[series]) / panel.lengths[series]
     blocks = np.argsort(np.argsort(progress, kind="stable")) * N_BLOCKS // len(progress)
     weights *= np.exp(progress - 1)
@@ -143,11 +154,19 @@ def _backtest(
         is_used = varies & (intermittent == kind)
         used = slice(None) if is_used.all() else is_used
         parts = Features(matrix[used], risks[used]), errors[used], weights[used], blocks[used]
-        readouts[kind], errors[used] = Readout.fit(*parts, alpha, for_mean=kind)
+        readouts[kind], rest, sizes = Readout.fit(*parts, alpha, for_mean=kind)
+        forecast[used] += spread[used] * (errors[used] - rest)
+        spread[used], errors[used] = spread[used] * sizes, rest / sizes
     # Only the later origins have windows as long as those of real forecasts.
     late = np.flatnonzero(varies & (progress >= 0.5))
     trials = queries.take(late), errors[late], intermittent[late], ErrorProcess(*process[late].T)
-    return readouts, Uncertainty.fit(*trials)
+    weight, smooth = 0.0, late[~intermittent[late]]
+    if featuriser.reservoir and rows.seasons.day > 1 and len(smooth):
+        some = smooth[spaced(len(smooth), min(len(smooth) // 8 + 1, _MOST_HOURLY_TRIALS))]
+        change = featuriser.hourly(adjusted, queries.take(some), alpha) - forecast[some]
+        change = bounded(np.nan_to_num(change) / spread[some])
+        weight = earned_weight(errors[some], change, len(some) / 4)
+    return readouts, Uncertainty.fit(*trials), weight if weight >= _LEAST_WEIGHT else 0.0
 
 
 def _queries(
@@ -184,6 +203,9 @@ def _queries(
 
 def _reservoir(settings: Settings, n_inputs: int, automatic: dict[str, float]) -> Reservoir | None:
     values = settings.left_open(automatic | {"n_units": TUNING.n_units, "leak_rate": None})
+    for given in (settings.reservoir[name] for name in ("leak_rate", "reservoir_weights")):
+        if "n_units" in values and np.ndim(given):
+            values["n_units"] = np.shape(given)[-1]
     n_units = (settings.reservoir | values)["n_units"]
     if "leak_rate" in values:
         # From the slowest rate up to 1, which a third of the units have.

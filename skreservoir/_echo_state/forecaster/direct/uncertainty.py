@@ -17,7 +17,7 @@ MARGINALS = [
     *SCALING,
     *((name, float) for name in ("location", "spread", "order_size", "closed")),
     *((name, float) for name in ("doubt", "lower", "upper")),
-    ("is_whole", bool),
+    *((name, bool) for name in ("is_whole", "is_count")),
     ("lead", int),
     ("process", float, (4,)),
 ]
@@ -34,6 +34,7 @@ _SLIGHT_CORRELATION = 0.03
 _LONGEST_TOTAL = 28
 _MAX_PAIR_DISTANCE = 4
 _MIN_SIZE_VARIANCE = 0.05
+_EVEN_SCORES = ndtri((np.arange(24) + 0.5) / 24)[:, None]
 
 
 @record("direct_uncertainty")
@@ -103,6 +104,16 @@ class Uncertainty:
             values[:, intermittent] = np.where(some["is_whole"], np.rint(orders), orders)
         return np.where(is_closed, 0, values)
 
+    def points(self, marginals: np.ndarray) -> Floats:
+        """The median; but for counts and intermittent demand, which get summed, the mean."""
+        values = from_scaled(marginals, np.arange(len(marginals)), marginals["location"])
+        if len(counts := np.flatnonzero(marginals["is_count"])):
+            some = marginals[counts]
+            errors = self.calibration.warp(some["lead"].astype(np.float64), _EVEN_SCORES)
+            outcomes = from_scaled(marginals, counts, some["location"] + some["spread"] * errors)
+            values[counts] = np.maximum(outcomes, 0).mean(axis=0)
+        return zero_if_closed(marginals["closed"], values)
+
     def scores(self, marginals: np.ndarray, starts: Ints, *draws: Floats) -> Floats:
         """Normal paths over consecutive steps, with a new series at each of `starts`."""
         innovations, fresh, offsets, tilts, common = draws
@@ -137,8 +148,3 @@ def _orders(mean: Floats, deviation: Floats, order_size: Floats, scores: Floats)
     values, sold = np.zeros(scores.shape), np.nonzero(tail < 1)
     values[sold] = gammainccinv(shape[sold[1]], tail[sold])
     return values * order_size * size / shape
-
-
-def points(marginals: np.ndarray) -> Floats:
-    values = from_scaled(marginals, np.arange(len(marginals)), marginals["location"])
-    return zero_if_closed(marginals["closed"], values)
