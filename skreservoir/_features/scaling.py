@@ -58,12 +58,17 @@ def _power_evidence(y: Floats, bounds: Ints, lag: int, evidence: Floats) -> None
         if len(sizes) > 1 and sizes.min() > 0:
             changes, log_size = (later - earlier)[paired], np.log(sizes).mean()
             for i in range(3):
-                errors = np.abs(changes - np.median(changes[:: 1 + len(changes) // 128]))
-                # The few large changes that events bring must not decide.
-                error = np.minimum(errors, 3 * np.minimum(errors, 3 * errors.mean()).mean()).mean()
+                # The few large changes that events and shifts bring must not decide.
+                limit = 3 * _robust_mean(np.abs(changes))
+                error = _robust_mean(np.abs(changes - np.clip(changes, -limit, limit).mean()))
                 floor = 1e-9 * np.abs(changes).mean() + 1e-300
                 evidence[series, i] = -np.log(error + floor) - i / 2 * log_size
                 changes /= np.sqrt(sizes)
+
+
+@kernel()
+def _robust_mean(sizes: Floats) -> float:
+    return float(np.minimum(sizes, 3 * np.minimum(sizes, 3 * sizes.mean()).mean()).mean())
 
 
 def to_scaled(scaling: Scaling, series: np.ndarray, y: Floats) -> Floats:

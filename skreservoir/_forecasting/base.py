@@ -95,7 +95,7 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
         A row for a known series and time replaces it, so a rerun changes nothing. The model is
         trained again only if the new rows outgrow it: over 0.5% of its rows are revised where it
         was trained on them, y or a column varies for the first time, a closed day becomes a working
-        day, or a closed loop that "auto" chose meets noise.
+        day, a series has a new region of holidays, or a closed loop that "auto" chose meets noise.
 
         Parameters
         ----------
@@ -340,6 +340,7 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
             or history.calendar is not before.calendar
             or panel.X.shape[1] != before.panel.X.shape[1]
             or (_is_constant(before.panel) and not _is_constant(history.panel))
+            or _regions(self.holidays, history) != _regions(self.holidays, before)
             or self._is_outgrown(panel)
         ):
             self._learn(is_repeat=True)

@@ -8,6 +8,7 @@ from dateutil.easter import easter
 from skreservoir._typing import Ints
 
 DATE, EASTER, THANKSGIVING, WEEKDAY, LAST_WEEKDAY, MONTH_DAY, MONTH_END, WORKING_DAY = range(8)
+MONTH_WEEKDAY, LAST_MONTH_WEEKDAY = 8, 9
 """The families of rules, which are the rows of `rule_codes`."""
 
 NO_RULE = -1

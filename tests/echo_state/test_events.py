@@ -7,7 +7,7 @@ import pytest
 from dateutil.easter import easter
 from numpy.testing import assert_allclose
 
-from skreservoir import EchoStateForecaster
+from skreservoir import EchoStateForecaster, LatentODEForecaster
 from skreservoir._time import dates
 from tests.echo_state.shop import ahead, fitted, noisy, usual
 
@@ -34,6 +34,8 @@ def test_rules_give_the_days_that_pandas_gives():
         (dates.WORKING_DAY, 0): offsets.BMonthBegin(),
         (dates.WORKING_DAY, 1): offsets.BMonthEnd(),
         (dates.MONTH_END, 0): offsets.MonthEnd(),
+        (dates.MONTH_WEEKDAY, 7 + 5): offsets.WeekOfMonth(week=1, weekday=5),
+        (dates.LAST_MONTH_WEEKDAY, 4): offsets.LastWeekOfMonth(weekday=4),
     }
     for (family, code), offset in expected.items():
         assert list(codes[family] == code) == [offset.is_on_offset(day) for day in days]
@@ -71,7 +73,11 @@ def test_days_that_follow_easter_move_with_it():
     assert_forecast(signal, "2024-03-15")
 
 
-@pytest.mark.parametrize("offset", [pd.offsets.MonthBegin(), pd.offsets.BMonthEnd()], ids=str)
+@pytest.mark.parametrize(
+    "offset",
+    [pd.offsets.MonthBegin(), pd.offsets.BMonthEnd(), pd.offsets.WeekOfMonth(week=0, weekday=5)],
+    ids=str,
+)
 def test_a_day_of_each_month_is_found(offset):
     signal = usual("2023", "2024-09-10")
     signal[pd.date_range("2023", "2024-09-10", freq=offset)] *= 2
@@ -218,3 +224,53 @@ def test_months_that_were_never_recorded_cause_no_jump():
     y = noisy(signal)[signal.index.month > 2][:"2023-12-20"]
     later = signal["2023-12-21":]
     assert_allclose(EchoStateForecaster().fit(y.index, y).predict(later.index), later, rtol=0.08)
+
+
+@pytest.mark.parametrize("start", ["2019", "2020-12-01"])
+def test_a_peak_keeps_its_size_on_a_weekend(start):
+    signal = usual(start, "2022-12-31")
+    signal[on(signal, "12-24")] *= 2.5
+    signal[on(signal, "12-25")] *= 0.1
+    assert_forecast(signal[:"2022-12-24"], "2022-12-10")
+
+
+@pytest.mark.parametrize("cutoff", ["2018-11-25", "2018-12-23"])
+def test_a_ramp_up_to_christmas_ends_with_it(cutoff):
+    signal = usual("2014-12-01", "2019-01-12")
+    days = signal.index
+    signal *= 1 + np.where((days.month == 12) & (days.day <= 24), days.day / 16, 0)
+    assert_forecast(signal, cutoff)
+
+
+@pytest.mark.parametrize("cutoff", ["2020-12", "2021-12"])
+def test_a_dip_of_half_a_year_does_not_return(cutoff):
+    months = pd.date_range("2016", "2022-12", freq="MS")
+    signal = pd.Series(100 + 20 * np.sin(months.month * np.pi / 6), months)
+    signal["2020-03":"2020-08"] *= 0.3
+    y = noisy(signal, noise=0.03)[:cutoff]
+    forecast = EchoStateForecaster().fit(y.index, y).forecast(12)
+    assert_allclose(forecast, signal[forecast.index], rtol=0.1)
+
+
+def test_a_series_that_an_update_brings_from_another_region_has_its_holidays():
+    def table(region):
+        signal = usual("2021", "2023-11-30")
+        signal[[day in holidays.country_holidays(region) for day in signal.index]] *= 0.3
+        return noisy(signal).reset_index(name="y").assign(shop=region.lower(), region=region)
+
+    old, new = pd.concat([table("FR"), table("DE")], ignore_index=True), table("US")
+    old, new, thanksgiving = old[old["date"] < "2023-11-10"], new[:-21], new[-8:-7]
+    model = EchoStateForecaster(series_columns="shop", time_column="date", holidays="region")
+    model.fit(old.drop(columns="y"), old["y"]).update(new.drop(columns="y"), new["y"])
+    assert_allclose(model.predict(thanksgiving.drop(columns="y")), 36, rtol=0.2)
+
+
+@pytest.mark.parametrize("code", [None, "IT"])
+def test_the_latent_ode_has_the_same_events(code):
+    signal = usual("2020", "2023-08-20")
+    signal[on(signal, "01-06", "04-25", "06-02", "08-15", "11-01")] *= 0.4
+    y = noisy(signal)[:-10]
+    model = LatentODEForecaster(dynamics="linear", holidays=code).fit(y.index, y)
+    shares = model.forecast(10) / usual("2023-08-11", "2023-08-20")
+    assert shares["2023-08-15"] < 0.65
+    assert_allclose(shares.drop(pd.Timestamp("2023-08-15")), 1, atol=0.05)

@@ -78,7 +78,7 @@ def test_each_setting_changes_the_forecast_of_a_short_series(default_forecast, s
         {"n_units": 10**6},
         {"n_units": 0, "strategy": "recursive"},
         {"leak_rate": 0},
-        {"leak_rate": [0.5, 0.5]},
+        {"leak_rate": [0.5, 0.5], "n_units": 10},
         {"alpha": -1},
         {"input_scaling": "large"},
         {"input_weights": np.ones((48, 1))},

@@ -78,3 +78,40 @@ def test_bands_widen_on_promotion_days():
     assert_allclose(
         y[~is_past].between(low, high).groupby(X["deal"][~is_past]).mean(), 0.8, atol=0.08
     )
+
+
+def hourly(n_days):
+    hours = pd.date_range("2023-03-01", periods=24 * n_days, freq="h")
+    return pd.Series(100 + 60 * np.sin(hours.hour * np.pi / 12), hours)
+
+
+def test_hours_keep_their_shape_at_a_fifth_of_the_level():
+    signal = hourly(100)
+    signal.iloc[-21 * 24 :] *= 0.2
+    y = noisy(signal)[:-168]
+    assert_allclose(EchoStateForecaster().fit(y.index, y).forecast(168), signal[-168:], rtol=0.1)
+
+
+def test_hourly_bands_keep_up_with_noise_that_grows():
+    signal, covered = hourly(22), []
+    for seed in range(6):
+        y = noisy(signal, seed, np.where(np.arange(len(signal)) < 400, 0.02, 0.2))
+        model = EchoStateForecaster().fit(None, y[:400]).update(None, y[400:460])
+        low, high = model.predict_quantiles(y.index[460:], [0.05, 0.95]).T
+        covered.append(y[460:].between(low, high).mean())
+    assert np.mean(covered) > 0.8
+
+
+def test_a_series_of_two_rows_has_a_wide_band():
+    shops = {i: noisy(usual("2023", "2023-10-01"), i, 0.1) for i in range(20)}
+    y = pd.concat({i: rows[-30 * (i % 2) : -28] for i, rows in shops.items()})
+    low, _, high = EchoStateForecaster().fit(None, y).forecast_quantiles(28).to_numpy().T
+    covered = pd.concat({i: rows[-28:] for i, rows in shops.items()}).between(low, high)
+    assert covered.loc[1::2].mean() > 0.75
+
+
+@pytest.mark.parametrize(("rate", "size"), [(2, 1), (0.03, 20)])
+def test_counts_and_rare_orders_keep_their_mean(rate, size):
+    days, rng = pd.date_range("2023", periods=300), np.random.default_rng(0)
+    y = pd.concat({i: pd.Series(size * rng.poisson(rate, 300), days) for i in range(50)})
+    assert_allclose(EchoStateForecaster().fit(None, y).forecast(28).mean(), rate * size, rtol=0.12)

@@ -86,6 +86,12 @@ def test_a_forecaster_of_format_1_keeps_its_rows_ids_and_names(which):
     assert_allclose(forecast, [50, 55] * 3, atol=2)
 
 
+def test_a_leak_rate_for_each_of_an_earlier_number_of_units_still_fits():
+    model, warned = load(1, "leak_rate_array")
+    assert (warned, model.n_units, len(model.leak_rate)) == ([RetrainedWarning], "auto", 100)
+    assert_allclose(model.forecast(7), 50 + 5 * (np.arange(60, 67) % 7), atol=2)
+
+
 def test_a_pytz_zone_becomes_a_name():
     pairs, _ = load(1, "pytz_zone")
     X, y = cases.rows()

@@ -19,6 +19,7 @@ from skreservoir._forecasting.backtest import Folds
 from skreservoir._saving.records import record
 from skreservoir._typing import Floats, Ints
 
+# Whole numbers that often come this near zero are counts, whose median is well under their mean.
 _SMALL_COUNT, _SMALL_SHARE = 3, 0.01
 
 
@@ -80,7 +81,8 @@ class TargetModel:
         result["closed"] = np.where(has_values, rows.closures.chance[queries.target], 1)
         result["is_whole"] = (panel.reduce(np.fmax, y % 1) == 0)[tile]
         is_small = panel.mean(np.where(rows.known, y <= _SMALL_COUNT, np.nan)) > _SMALL_SHARE
-        result["is_count"] = result["is_whole"] & (is_small & ~rows.is_intermittent)[tile]
+        is_count = is_small & ~rows.is_intermittent & (panel.reduce(np.fmin, y) >= 0)
+        result["is_count"] = result["is_whole"] & is_count[tile]
         # Damping hedges against a trend that may go on, however exact the fit so far.
         result["spread"] = np.maximum(spread, 0.1 * np.abs(local.departures["slope"]))
         result["lead"] = np.abs(queries.lead)
