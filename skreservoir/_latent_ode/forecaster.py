@@ -93,7 +93,8 @@ class LatentODEForecaster(BaseForecaster):
         that holds each series' code. Each holiday gets its own effect, with the days around it.
     bounds : "auto" or (low, high), default="auto"
         Limits on every result, with None for an open end. "auto" is a floor at 0 for a series
-        that was never negative, and a ceiling for one that keeps sitting at its highest value.
+        that was never negative, rare returns aside, and a ceiling for one that keeps sitting at
+        its highest value.
     random_state : int, RandomState or None, default=0
         Seeds the first weights and the minibatches.
 

@@ -93,10 +93,11 @@ class EchoStateForecaster(BaseForecaster):
         that holds each series' code. Each holiday gets its own effect, with the days around it.
     bounds : "auto" or (low, high), default="auto"
         Limits on every result, with None for an open end. "auto" is a floor at 0 for a series
-        that was never negative, and a ceiling for one that keeps sitting at its highest value.
+        that was never negative, rare returns aside, and a ceiling for one that keeps sitting at
+        its highest value.
     n_jobs : int, optional
-        Direct only: joblib workers over which shards of a panel are spread, in `fit` and in the
-        forecasts that follow it. Results do not depend on it.
+        Direct only: threads for `fit`, and joblib workers over which the forecasts of a large
+        panel are spread. Results do not depend on it.
     random_state : int, RandomState instance or None, default=0
         Seeds the weights, the state noise and the paths of `sample`.
 
