@@ -14,6 +14,7 @@ from skreservoir._features.covariates import Encoding
 from skreservoir._features.events import EventRows, Events
 from skreservoir._features.intermittency import is_intermittent
 from skreservoir._features.isolation import Isolation
+from skreservoir._features.level_shifts import LASTING
 from skreservoir._features.outliers import has_rare_value, without_outliers
 from skreservoir._features.scaling import POWERS, Scaling, fit_scaling, power_evidence, to_scaled
 from skreservoir._features.seasons import Cycle, Seasons
@@ -111,9 +112,8 @@ class Prepared:
         share = usual.mean(np.where(self.known, y < TUNING.least_log, np.nan))
         low = np.clip(2 * share, TUNING.least_rare_log, TUNING.least_log)
         # Small is relative to the present level, if that has fallen to under half the mean.
-        is_recent = (
-            usual.time > usual.by_row(usual.last_time) - TUNING.level_rows * self.seasons.day
-        )
+        last = usual.reduce(np.fmax, np.where(self.known, usual.time, np.nan))
+        is_recent = usual.time > usual.by_row(last) - LASTING * self.seasons.day
         level = usual.mean(np.where(is_recent, y, np.nan))
         low *= np.where(level > 0, np.clip(2 * level, 0.1, 1), 1)
         scaling["low"] = np.maximum(scaling["low"], low)

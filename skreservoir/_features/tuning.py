@@ -26,6 +26,8 @@ class Tuning:
     """Minus the log prior odds of a rule in each family: about the log of the family's size."""
     variation: float = 0.2
     """Fitted. How much one event's effect varies between its occurrences, over its size."""
+    holiday_scepticism: float = 1.0
+    """Fitted. The pull of events towards no effect, which is weaker where the user names them."""
 
     # Effects
     level_rows: int = 14
@@ -37,7 +39,7 @@ class Tuning:
     keenness: float = 1.5
     """Fitted. Offsets part of that discount, and of the one for shocks that series share."""
     slack: float = 3.0
-    """Fitted. Widens the prior of each covariate that the evidence keeps, since the scepticism
+    """Fitted. Widens the prior of each effect that the evidence keeps, since the scepticism
     that drops useless ones also shrinks the rest."""
     own_multiple: float = 0.2
     """Fitted. The prior deviation of a window's multiple of a shared effect."""

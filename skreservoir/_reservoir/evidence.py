@@ -11,7 +11,7 @@ _ROUNDS = 10
 _FIRST_VARIANCE = 0.01
 _MOST_VARIANCE = 10.0
 _NEGLIGIBLE = 0.003
-_SCEPTICISM = 4.0
+SCEPTICISM = 4.0
 """Further degrees of freedom, which switch off a group of effects that chance would explain."""
 
 
@@ -23,11 +23,16 @@ class Evidence(NamedTuple):
 
 
 def evidence_ridge(
-    gram: Floats, moments: Floats, groups: Ints, first: float = _FIRST_VARIANCE
+    gram: Floats,
+    moments: Floats,
+    groups: Ints,
+    first: float = _FIRST_VARIANCE,
+    scepticism: Floats | float = SCEPTICISM,
 ) -> Evidence:
     """From ``X'X`` and ``X'y``, for noise of unit variance. Each group has one prior variance.
 
     The search starts from `first`, shared out over a group. A group that dies out gets exactly 0.
+    `scepticism` may differ by group.
     """
     n_groups = groups.max() + 1
     variance = first / np.maximum(np.bincount(groups), 1)
@@ -41,7 +46,7 @@ def evidence_ridge(
         coef[live] = sd[live] * scores
         seen = np.bincount(groups[live], scores**2, n_groups)
         expected = np.bincount(groups[live], 1 - np.einsum("ij,ij->j", inverse, inverse), n_groups)
-        freedom = expected + _SCEPTICISM * expected / (expected + 0.1) + 1e-9
+        freedom = expected + scepticism * expected / (expected + 0.1) + 1e-9
         is_dead = (expected < _NEGLIGIBLE) & (seen < freedom)
         variance = np.where(is_dead, 0, np.minimum(variance * seen / freedom, _MOST_VARIANCE))
     return Evidence(coef, sd**2)

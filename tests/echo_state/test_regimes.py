@@ -87,9 +87,12 @@ def hourly(n_days):
 
 def test_hours_keep_their_shape_at_a_fifth_of_the_level():
     signal = hourly(100)
+    signal *= np.where(signal.index.day_of_week == 6, 0.4, 1)
     signal.iloc[-21 * 24 :] *= 0.2
     y = noisy(signal)[:-168]
-    assert_allclose(EchoStateForecaster().fit(y.index, y).forecast(168), signal[-168:], rtol=0.1)
+    model = EchoStateForecaster().fit(y.index, y)
+    assert_allclose(model.forecast(168), signal[-168:], rtol=0.1)
+    assert_allclose(model.forecast(500)[:24], model.forecast(24))
 
 
 def test_hourly_bands_keep_up_with_noise_that_grows():

@@ -11,7 +11,7 @@ from skreservoir._features.preparation import Prepared
 from skreservoir._features.seasons import N_CLOCK_HANDS, clock
 from skreservoir._features.tuning import TUNING
 from skreservoir._reservoir import Readout, Reservoir
-from skreservoir._reservoir.evidence import Evidence, evidence_ridge, ridge
+from skreservoir._reservoir.evidence import SCEPTICISM, Evidence, evidence_ridge, ridge
 from skreservoir._saving.records import record
 from skreservoir._typing import Floats, Ints
 
@@ -107,10 +107,8 @@ def fit_effects(
     columns, groups = zip(*sets, strict=True)
     labels = [np.unique(each, return_inverse=True)[1].ravel() for each in groups]
     edges = np.cumsum([len(each) for each in labels])
-    slack = np.repeat(
-        [1, 1, TUNING.slack, TUNING.slack, TUNING.slack / max(alpha, 1e-3)],
-        np.diff(edges, prepend=0),
-    )
+    slack = np.full(edges[-1], TUNING.slack)
+    slack[edges[-2] :] /= max(alpha, 1e-3)
     numbers = np.concatenate(
         [each + edge - len(each) for each, edge in zip(labels, edges, strict=True)]
     )
@@ -157,6 +155,10 @@ def _regression(
     free = max(1 - 1 / isolation.width - isolation.n_places * panel.n_series / known.sum(), 0.1)
     steps, unit = (panel.time - panel.time.min()).astype(np.int64), 10 * np.median(size)
 
+    scepticism = np.full(groups.max() + 1, SCEPTICISM)
+    if rows.preparation.events.regions:
+        scepticism[groups[:n_events]] = TUNING.holiday_scepticism
+
     def precision(errors: Floats) -> float:
         """Of one row, less for errors that persist, and for those that series share."""
         squares = errors @ errors + 1e-30
@@ -165,7 +167,9 @@ def _regression(
         return TUNING.keenness * n_independent / squares
 
     def evidence(gram: Floats) -> Evidence:
-        return evidence_ridge(gram[:-1, :-1] * unit**2, gram[:-1, -1] * unit, groups, first=0.1)
+        return evidence_ridge(
+            gram[:-1, :-1] * unit**2, gram[:-1, -1] * unit, groups, 0.1, scepticism
+        )
 
     coef = evidence(grams.sum(axis=0) * precision(design[:, -1].astype(np.float64))).coef
     coef = (unit * coef).astype(np.float32)
