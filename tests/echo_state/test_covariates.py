@@ -149,3 +149,13 @@ def test_a_temperature_that_is_seldom_near_zero_keeps_its_straight_effect():
     X.iloc[[40, 150, 300], 0] = 1, 1.5, 2
     signal *= np.exp(0.04 * X["heat"])
     assert_allclose(fitted(signal, "2024-10-14", X).predict(X[-14:]), signal[-14:], rtol=0.05)
+
+
+def test_hours_that_a_query_skips_hardly_change_the_others():
+    rng, hours = np.random.default_rng(0), pd.date_range("2023", periods=24 * 200, freq="h")
+    daily = np.sin(hours.hour.to_numpy() * np.pi / 12)
+    warmth = pd.Series(rng.normal(0, 40, len(hours)), hours).ewm(alpha=0.01).mean() + 3 * daily
+    y = 100 + 20 * daily + (1.5 + daily) * warmth.abs() * 4 + rng.normal(0, 1, len(hours))
+    X = warmth.to_frame("warmth")
+    model = EchoStateForecaster(strategy="direct").fit(X[:-48], y[:-48])
+    assert_allclose(model.predict(X[-48:][4::5]), model.predict(X[-48:])[4::5], atol=1.5)

@@ -6,16 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from skreservoir._echo_state.forecaster.direct.drive import drive
 from skreservoir._features.isolation import dependence, huber_weights, noise_sizes
 from skreservoir._features.preparation import Prepared
-from skreservoir._features.seasons import N_CLOCK_HANDS, clock
 from skreservoir._features.tuning import TUNING
 from skreservoir._reservoir import Readout, Reservoir
 from skreservoir._reservoir.evidence import SCEPTICISM, Evidence, evidence_ridge, ridge
 from skreservoir._saving.records import record
 from skreservoir._typing import Floats, Ints
 
-N_OTHER_INPUTS = 1 + N_CLOCK_HANDS
 N_BLOCKS = 4
 
 _MOST_INTERACTIONS = 160
@@ -68,15 +67,18 @@ class Effects:
         parts[:, 0] += terms[:, 0]
         parts[:, 1] = terms[:, 1:].sum(axis=1)
         if self.reservoir:
-            readout = Readout(self.response.T, np.zeros(self.response.shape[1]))
-            usual, _ = self.reservoir.predict(_inputs(rows, rows.X), readout, panel.bounds)
-            outputs = usual
-            if X is not rows.X:
-                outputs, _ = self.reservoir.predict(_inputs(rows, X), readout, panel.bounds)
+            usual = self._responses(rows, rows.X)
+            outputs = usual if X is rows.X else self._responses(rows, X)
             # The regression could not see the season in the states, so that part is arbitrary.
             outputs = outputs - rows.isolation.profiles(usual)[panel.series, rows.isolation.places]
             parts[:, 1] += outputs[np.arange(len(X)), fit]
         return parts
+
+    def _responses(self, rows: Prepared, X: Floats) -> Floats:
+        assert self.reservoir is not None
+        inputs, bounds, places = drive(rows, X)
+        readout = Readout(self.response.T, np.zeros(self.response.shape[1]))
+        return self.reservoir.predict(inputs, readout, bounds)[0][places]
 
     def _own_events(self, rows: Prepared, errors: Floats, blocks: Ints | None) -> Floats:
         totals, n_days = _on_other_days(rows, errors, blocks)
@@ -92,9 +94,7 @@ def fit_effects(
     static, static_groups = encoding.described(panel)
     n_varied = min(1 + rows.X.shape[1], _MOST_INTERACTIONS // max(static.shape[1] - 1, 1))
     varied = terms[:, :n_varied, None] * panel.by_row(static[:, None, 1:].astype(np.float32))
-    states = (
-        reservoir.features(_inputs(rows, rows.X), panel.bounds)[0] if reservoir else terms[:, :0]
-    )
+    states = reservoir.features(*drive(rows, rows.X)[:2])[0] if reservoir else terms[:, :0]
     on_day, of_terms = events.on_day, np.r_[0, 1 + 2 * encoding.source, 2 + 2 * encoding.source]
     # The columns of a group share a prior variance.
     sets: list[tuple[np.ndarray, np.ndarray]] = [
@@ -135,10 +135,6 @@ def fit_effects(
 def _terms(rows: Prepared, X: Floats) -> Floats:
     """Any holiday, the covariates, and those times the season."""
     return np.column_stack([rows.events.is_holiday, X, X * rows.to_rest[:, None]])
-
-
-def _inputs(rows: Prepared, X: Floats) -> Floats:
-    return np.column_stack([X, 2 * rows.events.is_holiday, clock(rows.cycles, np.arange(len(X)))])
 
 
 def _regression(

@@ -9,7 +9,8 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from skreservoir._data.panel import Panel, batches, ranges
 from skreservoir._data.selection import recent_sample, spaced
-from skreservoir._echo_state.forecaster.direct.effects import N_BLOCKS, N_OTHER_INPUTS, fit_effects
+from skreservoir._echo_state.forecaster.direct.drive import N_OTHER_INPUTS
+from skreservoir._echo_state.forecaster.direct.effects import N_BLOCKS, fit_effects
 from skreservoir._echo_state.forecaster.direct.errors import ErrorProcess
 from skreservoir._echo_state.forecaster.direct.features import (
     Adjusted,
