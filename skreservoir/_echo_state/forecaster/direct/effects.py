@@ -94,7 +94,10 @@ def fit_effects(
     static, static_groups = encoding.described(panel)
     n_varied = min(1 + rows.X.shape[1], _MOST_INTERACTIONS // max(static.shape[1] - 1, 1))
     varied = terms[:, :n_varied, None] * panel.by_row(static[:, None, 1:].astype(np.float32))
-    states = reservoir.features(*drive(rows, rows.X)[:2])[0] if reservoir else terms[:, :0]
+    states = terms[:, :0]
+    if reservoir:
+        inputs, bounds, places = drive(rows, rows.X)
+        states = reservoir.features(inputs, bounds)[0][places]
     on_day, of_terms = events.on_day, np.r_[0, 1 + 2 * encoding.source, 2 + 2 * encoding.source]
     # The columns of a group share a prior variance.
     sets: list[tuple[np.ndarray, np.ndarray]] = [
