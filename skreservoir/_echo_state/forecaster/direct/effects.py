@@ -94,7 +94,7 @@ def fit_effects(
     static, static_groups = encoding.described(panel)
     n_varied = min(1 + rows.X.shape[1], _MOST_INTERACTIONS // max(static.shape[1] - 1, 1))
     varied = terms[:, :n_varied, None] * panel.by_row(static[:, None, 1:].astype(np.float32))
-    states = terms[:, :0]
+    states: np.ndarray = terms[:, :0]
     if reservoir:
         inputs, bounds, places = drive(rows, rows.X)
         states = reservoir.features(inputs, bounds)[0][places]

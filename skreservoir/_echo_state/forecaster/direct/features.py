@@ -172,16 +172,14 @@ class Featuriser:
         return replace(local, forecast=forecast), features
 
     def hourly(self, adjusted: Adjusted, queries: Queries, alpha: float) -> Floats:
-        """The forecasts of the readouts by time of day, which weigh the covariates afresh."""
-        rows, main, parts = adjusted.rows, self.main[:_MOST_SLOPES], adjusted.asked_parts
-        past = [rows.values - adjusted.parts[:, EVENTS], rows.X[:, main]]
-        ahead = [adjusted.asked_X[queries.target][:, main]]
-        if self.has_part[COVARIATES]:
-            past.append(adjusted.parts[:, COVARIATES])
-            ahead.append(parts[queries.target, COVARIATES])
-        columns = np.column_stack(past), np.column_stack(ahead)
-        forecasts = hourly_forecasts(rows.panel, *columns, queries, rows.seasons.day, alpha)
-        return forecasts + parts[queries.target, EVENTS]
+        """The forecasts of the readouts by time of day, which weigh the effects afresh."""
+        rows, main, target = adjusted.rows, self.main[:_MOST_SLOPES], queries.target
+        parts = np.flatnonzero(self.has_part[:YEAR])
+        past = np.column_stack([rows.values, rows.X[:, main], adjusted.parts[:, parts]])
+        ahead = np.hstack(
+            [adjusted.asked_X[target][:, main], adjusted.asked_parts[target][:, parts]]
+        )
+        return hourly_forecasts(rows.panel, past, ahead, queries, rows.seasons.day, alpha)
 
     @property
     def _rates(self) -> Floats:
