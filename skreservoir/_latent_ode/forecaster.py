@@ -129,7 +129,7 @@ class LatentODEForecaster(BaseForecaster):
     """
 
     _continuous = True
-    _model_revision = 2
+    _model_revision = 3
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **BaseForecaster._parameter_constraints,
         **CONSTRAINTS,
@@ -267,7 +267,7 @@ class LatentODEForecaster(BaseForecaster):
 
     def _fit_model(self, history: Panel, context: Context) -> LatentModel:
         is_warm = self.warm_start and hasattr(self, "model_") and not context.is_repeat
-        earlier = self.model_.dynamics.network if is_warm else None
+        earlier = getattr(self.model_.dynamics, "network", None) if is_warm else None
         settings = Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
         # A saved model must open on a machine without the GPU that trained it.
         settings = replace(settings, device="cpu") if context.is_repeat else settings

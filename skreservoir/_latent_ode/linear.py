@@ -94,15 +94,6 @@ class LinearPart:
         moved = kalman.flow(self.system.blocks.copy(), states[query.series], lead)
         return moved * self.basis(query, forced)
 
-    def rough_sd(self, query: Panel, origins: Floats) -> Floats:
-        """The deviation that a forecast would have if its first state were known exactly."""
-        prior, process_noise, noise = self.system.variances(self.profiles["log_variances"])
-        series, basis = query.series, self.basis(query, np.zeros(len(query.time)))
-        lead = query.time - origins[series]
-        forgotten = basis**2 - kalman.flow(self.system.blocks.copy(), basis, lead) ** 2
-        variances = prior[series] * forgotten + process_noise[series] * basis**2 * lead[:, None]
-        return np.sqrt(np.maximum(variances.sum(axis=1), 0) + noise[series])
-
     def mean(self, known: Panel, query: Panel) -> Floats:
         """Forecasts need only the last states. Other times need a pass over the history."""
         origins = self.profiles["last_time"]

@@ -31,7 +31,6 @@ _predictors: WeakKeyDictionary[TrainedNetwork, Predictor] = WeakKeyDictionary()
 class TrainedNetwork:
     """`window` is the network's unit of time, in steps.
 
-    A correction adds to the linear forecast. Any other network forecasts the series itself.
     `weights` is the module's `state_dict`. Before training it is empty, and `sizes` is None.
     """
 
@@ -39,13 +38,7 @@ class TrainedNetwork:
     weights: dict[str, np.ndarray]
     solver: Solver
     window: float
-    is_correction: bool
     sizes: Sizes | None = None
-
-    @property
-    def loadings(self) -> Floats:
-        """The weights of the decoder's last layer, of shape (n_members, n_inputs, n_outputs)."""
-        return self.weights["decoder.output.weight"]
 
     @property
     def log_noise(self) -> Floats:

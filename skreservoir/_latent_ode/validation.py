@@ -8,24 +8,24 @@ import numpy as np
 
 from skreservoir._data.panel import Panel
 from skreservoir._data.selection import spread_sample, thinned
+from skreservoir._features.periods.periodogram import Periods
 from skreservoir._forecasting.backtest import independent_forecasts, rolling_origins
 from skreservoir._forecasting.calibration import Calibration
-from skreservoir._forecasting.combination import earned_weight
-from skreservoir._latent_ode.network import TrainedNetwork
 from skreservoir._latent_ode.profiles import scaled_targets
 from skreservoir._latent_ode.structured import Structured
 from skreservoir._latent_ode.textbook import Textbook
 from skreservoir._typing import Floats
 
 HELD_OUT_SHARE = 0.2
+SHORTEST_HORIZON = 24
 
+_OSCILLATIONS_PER_WINDOW = 1.5
 _ROWS_PER_SERIES = 6_000
 _RELEARNED_ROWS = 30_000
 _CUT_ROWS = 60_000
 _CUTS_PER_SERIES = 16
 _ROWS_BEFORE_CUT = 1_500
 _ROWS_AFTER_CUT = 100
-_LEAST_WEIGHT = 0.01
 _FORECASTS_TO_SHOW_SKEW = 10
 _WILD_SCORE = 8.0
 _GAIN_FROM_LAST_ROWS = 0.94
@@ -81,20 +81,6 @@ class Validation:
             return False
         return bool(np.nanmean(sizes) > max(1.5 * np.nanmean(first), 0.1))
 
-    def weighed(self, network: TrainedNetwork, is_tested: bool) -> tuple[float, Validation]:
-        """The weight that the network has earned, and the validation with the network in it."""
-        assert isinstance(self.dynamics, Structured)
-        change = replace(self.dynamics, network=network, weight=1.0).change(self.before, self.query)
-        weight = self._weight(change) if is_tested else 1.0
-        return weight, replace(self, errors=self.errors - weight * change)
-
-    def _weight(self, change: Floats) -> float:
-        seen = ~np.isnan(self.errors)
-        errors, change = (self.errors / self.sd)[seen], (change / self.sd)[seen]
-        # Some gains are too small to see, and a change that is small beside the errors is free.
-        least = _LEAST_WEIGHT * min(1, np.abs(errors).mean() / (np.abs(change).mean() + 1e-300))
-        return max(earned_weight(errors, change, self.n_independent), least)
-
     def calibrations(self) -> tuple[Calibration, ...]:
         """Few forecasts cannot tell a lasting skew from a run of bad luck, so half are mirrored."""
         leads = self.query.time - self.before.last_time[self.query.series]
@@ -109,3 +95,17 @@ class Validation:
             is_robust = np.column_stack([p["is_robust"] for p in self.dynamics.profiles])
             scores = np.where(is_robust[series] & (series[:, None] % 2 == 1), -scores, scores)
         return tuple(Calibration.fit(leads, column) for column in scores.T)
+
+
+def calibrations(validation: Validation | None, n_targets: int) -> tuple[Calibration, ...]:
+    unchecked = (Calibration.fit(np.empty(0), np.empty(0)),) * n_targets
+    return validation.calibrations() if validation else unchecked
+
+
+def usual_window(known: Panel, cycles: Periods) -> float:
+    """A few cycles, if the series are long enough."""
+    span = np.quantile(known.last_time - known.first_time, 0.75)
+    if cycles.stochastic:
+        return max(min(_OSCILLATIONS_PER_WINDOW * cycles.stochastic, span / 2), 1.0)
+    season = min(cycles.seasons, default=7.0)
+    return max(min((8 if season <= 7 else 2) * season, span / 3), 1.0)

@@ -95,12 +95,6 @@ class System:
         process_noise[:, self.level + 1 : self.level + 3] = 0
         return np.ascontiguousarray(prior), np.ascontiguousarray(process_noise), variances[:, -1]
 
-    def kinds(self) -> Floats:
-        """Sorts coordinates into rough and smooth transients, level, trend, cycles and gains."""
-        is_smooth = np.repeat(self.blocks[:, 2] > 0, 2)
-        counts = [1, 2, 2 * len(self.frequencies), self.size - self.sines.stop]
-        return np.eye(6)[np.append(is_smooth, np.repeat([2, 3, 4, 5], counts))]
-
     def turned(self, states: Floats, phases: Floats) -> Floats:
         """States with each cycle as a point on its circle, in place of two fixed amplitudes."""
         states = states.copy()
