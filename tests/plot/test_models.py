@@ -78,7 +78,8 @@ def test_the_latent_path_follows_the_drawn_field(latent_ode):
         LatentPathDisplay.from_estimator(latent_ode, pd.Index([80.0, 81]), dims=(0, 0))
 
 
-def test_loss_curves_span_the_training(latent_ode):
+def test_loss_curves_span_the_training():
+    latent_ode = LatentODEForecaster(dynamics="mlp", max_iter=12).fit(None, y)
     training, held_out = LossCurveDisplay.from_estimator(latent_ode).ax_.lines
     assert_array_equal(training.get_ydata(), latent_ode.loss_curve_)
     assert_array_equal(held_out.get_xdata()[[0, -1]], [0, latent_ode.n_iter_])
