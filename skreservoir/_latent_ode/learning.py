@@ -30,6 +30,7 @@ from skreservoir._typing import Floats, Ints
 
 _POOLED_ROWS = 100_000
 _ROUNDS = 14
+_OWN_ROUNDS = 14
 _POWER_ROUND = 4
 _EFFECT_ROUNDS = (2, 6, 10)
 _POOLED_SD = 2.5
@@ -142,7 +143,7 @@ def _learned(
     membership = np.eye(len(typical))[system.groups]
     own, own_pace = np.zeros((2, rows.n_series, len(typical)))
     pace, outlier_variance = np.zeros(len(typical)), np.zeros(len(rows.time))
-    for turn in range(_ROUNDS):
+    for turn in range(_ROUNDS if pooled else _OWN_ROUNDS):
         log_variances = np.clip(typical + own, *_LOG_RANGE)
         if turn == _POWER_ROUND and part.common is None:
             filtered = Filter(design, log_variances, outlier_variance)

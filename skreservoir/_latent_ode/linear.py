@@ -14,7 +14,7 @@ from skreservoir._latent_ode.forcing import Forcing
 from skreservoir._latent_ode.profiles import Profiles, scaled, trend, with_ends
 from skreservoir._saving.records import record
 from skreservoir._state_space import kalman
-from skreservoir._state_space.inference import Design, Filter, Smoothed, robust_filter
+from skreservoir._state_space.inference import Design, Filter, robust_filter
 from skreservoir._state_space.structural import System
 from skreservoir._time.calendar import Calendar
 from skreservoir._typing import Floats, Ints
@@ -55,7 +55,10 @@ class LinearPart:
         shape = trend(self.profiles, rows.series, rows.time)
         frequency = self.profiles["frequency"][rows.series]
         own_phase = np.where(frequency > 0, frequency * rows.time, np.nan)
-        return self.system.basis(shape, self.phases(rows.time), forced, own_phase, rows.X)
+        times, places = np.unique(rows.time, return_inverse=True)
+        phases = self.phases(times)
+        waves = np.hstack([np.cos(phases), np.sin(phases)])[places]
+        return self.system.basis(shape, waves, forced, own_phase, rows.X)
 
     def features(self, rows: Panel) -> list[Floats]:
         regions = self.profiles["region"][rows.series]
@@ -81,9 +84,8 @@ class LinearPart:
         profiles, known = with_ends(self.profiles, known), recent(known)
         for a, b in batches(known.lengths):
             rows = known.shard(a, b)
-            states = replace(self, profiles=profiles[a:b]).filter(rows).states()
-            filled = rows.lengths > 0
-            profiles["state"][a:b][filled] = states[rows.bounds[1:][filled] - 1]
+            filtered = replace(self, profiles=profiles[a:b]).filter(rows)
+            profiles["state"][a:b] = filtered.last_states()
         return replace(self, profiles=profiles)
 
     def contributions(
@@ -110,15 +112,15 @@ class LinearPart:
     def moments(self, known: Panel, query: Panel) -> Floats:
         """The mean and the variance, of shape (2, n_rows)."""
         found = [np.empty((2, 0))]
-        for part, rows, smoothed, asked in self._smoothed(known, query):
-            mean, variance = smoothed.moments()
+        for part, rows, filtered, asked in self._filtered(known, query):
+            mean, variance = filtered.smoothed().moments()
             found.append(np.stack([mean[asked] + part.forced(rows), variance[asked]]))
         return np.hstack(found)
 
     def states(self, known: Panel, query: Panel) -> Floats:
         """The mean state at each row."""
-        found = [smoothed.states()[asked] for *_, smoothed, asked in self._smoothed(known, query)]
-        return np.vstack(found)
+        pieces = self._filtered(known, query)
+        return np.vstack([f.smoothed(with_states=True).states()[asked] for *_, f, asked in pieces])
 
     def at_rest(self, query: Panel, states: Floats) -> Floats:
         """`states` in the coordinates of `System.matrix`."""
@@ -150,10 +152,10 @@ class LinearPart:
             )
         return np.vstack(found)
 
-    def _smoothed(
+    def _filtered(
         self, known: Panel, query: Panel
-    ) -> Iterator[tuple[LinearPart, Panel, Smoothed, Ints]]:
+    ) -> Iterator[tuple[LinearPart, Panel, Filter, Ints]]:
         for series, context, rows in segments(known, query):
             part = self.only(series)
             merged, asked = interleaved(context, rows)
-            yield part, rows, part.filter(merged).smoothed(), asked
+            yield part, rows, part.filter(merged), asked

@@ -16,6 +16,7 @@ from skreservoir._latent_ode.validation import (
     calibrations,
     usual_window,
 )
+from skreservoir._reservoir.blas import one_blas_thread
 
 _MOST_CUTS = 600
 
@@ -30,6 +31,8 @@ class StructuralFit:
     validation: Validation | None
 
 
+# The matrices are small, and BLAS threads would only slow their products.
+@one_blas_thread()
 def fit_structural(
     history: Panel, context: Context, window: float | None, shared_scale: bool
 ) -> StructuralFit:

@@ -120,11 +120,11 @@ class Filter:
     def whitened(self, columns: Floats) -> Floats:
         return self.run(columns)[0] * np.sqrt(self.precision)[:, None]
 
-    def states(self) -> Floats:
-        """The mean state after each row, given the rows up to it."""
+    def last_states(self) -> Floats:
+        """The mean state of each series after its last row."""
         return self.run(self.design.y[:, None])[1]
 
-    def smoothed(self) -> Smoothed:
+    def smoothed(self, with_states: bool = False) -> Smoothed:
         design, y = self.design, np.nan_to_num(self.design.y)
         errors = self.run(y[:, None])[0][:, 0]
         pull, shrink, costates, evidence = kalman.backward(
@@ -136,13 +136,14 @@ class Filter:
             self.cross,
             self.precision,
             errors,
+            with_states,
         )
         return Smoothed(self, errors, pull, shrink, costates, evidence)
 
 
 @dataclass(frozen=True)
 class Smoothed:
-    """Both passes."""
+    """Both passes. The `costates` are kept only for `states`."""
 
     filter: Filter
     errors: Floats

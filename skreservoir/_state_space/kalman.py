@@ -5,7 +5,8 @@ that follow ``dz/dt = [[-a, w], [-w, -b]] z``, with the noise that keeps them st
 ``blocks`` is ``(a, b, w)``. The other coordinates are random walks whose variance grows by
 ``process_noise`` per unit of ``elapsed``. Row ``t`` observes ``basis[t] @ z``, and an infinite
 noise marks a row that is only asked about. Cycles turn inside ``basis``, so a row costs one
-rank-one update.
+rank-one update. The updates of a run of rows wait for its end, where one matrix product applies
+them all, several times faster than one by one.
 
 Series lie end to end, as in a panel. The backward pass is that of Durbin and Koopman.
 """
@@ -16,6 +17,7 @@ from skreservoir._jit import kernel
 from skreservoir._typing import Floats, Ints
 
 _VECTORISE = {"reassoc", "contract", "nsz"}
+_RUN = 12
 
 
 @kernel()
@@ -78,6 +80,29 @@ def flow(blocks: Floats, states: Floats, lead: Floats) -> Floats:
 
 
 @kernel(fastmath=_VECTORISE)
+def _steps(blocks: Floats, gap: Floats, known_gap: float, steps: Floats) -> float:
+    """Write the transition over each `gap`. The last of `steps` is kept for `known_gap`."""
+    for i in range(len(gap)):
+        if gap[i] != known_gap:
+            known_gap = gap[i]
+            _transition(blocks, known_gap, steps[-1])
+        for pair in range(len(blocks)):
+            for j in range(4):
+                steps[i, pair, j] = steps[-1, pair, j]
+    return known_gap
+
+
+@kernel(inline="always")
+def _chain(A: Floats, B: Floats, out: Floats) -> None:
+    """The product of two transitions."""
+    for i in range(len(A)):
+        out[i, 0] = A[i, 0] * B[i, 0] + A[i, 1] * B[i, 2]
+        out[i, 1] = A[i, 0] * B[i, 1] + A[i, 1] * B[i, 3]
+        out[i, 2] = A[i, 2] * B[i, 0] + A[i, 3] * B[i, 2]
+        out[i, 3] = A[i, 2] * B[i, 1] + A[i, 3] * B[i, 3]
+
+
+@kernel(fastmath=_VECTORISE)
 def gains(
     bounds: Ints,
     gap: Floats,
@@ -90,31 +115,56 @@ def gains(
 ) -> tuple[Floats, Floats]:
     """Each row's covariance with the state, and its variance less noise, given earlier rows."""
     n, d = basis.shape
-    cross, signal = np.empty((n, d)), np.empty(n)
-    F, known_gap = np.empty((len(blocks), 4)), -1.0
+    cross, signal, m = np.empty((n, d)), np.empty(n), 2 * len(blocks)
+    steps, since = np.empty((_RUN + 1, len(blocks), 4)), np.empty((_RUN + 1, len(blocks), 4))
+    _transition(blocks, 0.0, since[0])
+    waiting, update, known_gap = np.empty((_RUN, d)), np.empty((d, d)), -1.0
     for s in range(len(bounds) - 1):
+        # Less the stationary variance of the pairs, the covariance moves without noise.
         P = np.zeros((d, d))
-        for j in range(d):
+        for j in range(m, d):
             P[j, j] = prior[s, j]
-        for t in range(bounds[s], bounds[s + 1]):
-            if gap[t] != known_gap:
-                known_gap = gap[t]
-                _transition(blocks, known_gap, F)
-            for j in range(2 * len(F)):
-                P[j, j] -= prior[s, j]
-            _sandwich(F, P, False)
-            for j in range(d):
-                P[j, j] += prior[s, j] if j < 2 * len(F) else process_noise[s, j] * elapsed[t]
-            for j in range(d):
-                cross[t, j] = _dot(P, j, basis, t)
-            signal[t] = max(_dot(cross, t, basis, t), 0.0)
-            precision = 1 / (signal[t] + noise[t])
-            k = cross[t]
-            for i in range(d):
-                gain, line = k[i] * precision, P[i]
+        for first in range(bounds[s], bounds[s + 1], _RUN):
+            size = min(_RUN, bounds[s + 1] - first)
+            K, worn = waiting[:size], 0.0
+            known_gap = _steps(blocks, gap[first : first + size], known_gap, steps)
+            for i in range(size):
+                _chain(steps[i], since[i], since[i + 1])
                 for j in range(d):
-                    line[j] -= gain * k[j]
+                    K[i, j] = basis[first + i, j]
+                _move(since[i + 1], K, i, True)
+            np.dot(K, P, cross[first : first + size])
+            for i in range(size):
+                t, F = first + i, steps[i]
+                _move(since[i + 1], cross, t, False)
+                worn += elapsed[t]
+                for j in range(d):
+                    cross[t, j] += basis[t, j] * (
+                        prior[s, j] if j < m else process_noise[s, j] * worn
+                    )
+                for earlier in range(i):
+                    _move(F, K, earlier, False)
+                for earlier in range(i):
+                    overlap = _dot(K, earlier, basis, t)
+                    for j in range(d):
+                        cross[t, j] -= overlap * K[earlier, j]
+                signal[t] = max(_dot(cross, t, basis, t), 0.0)
+                weight = 1 / np.sqrt(signal[t] + noise[t])
+                for j in range(d):
+                    K[i, j] = weight * cross[t, j]
+            _sandwich(since[size], P, False)
+            np.dot(K.T, K, update)
+            _add(P, update, -1.0)
+            for j in range(m, d):
+                P[j, j] += process_noise[s, j] * worn
     return cross, signal
+
+
+@kernel(fastmath=_VECTORISE)
+def _add(A: Floats, B: Floats, weight: float) -> None:
+    a, b = A.reshape(-1), B.reshape(-1)
+    for i in range(len(a)):
+        a[i] += weight * b[i]
 
 
 @kernel(fastmath=_VECTORISE)
@@ -128,30 +178,30 @@ def forward(
     columns: Floats,
     simulate: bool,
 ) -> tuple[Floats, Floats]:
-    """The one-step errors of each column, and the first column's state after each row.
+    """The one-step errors of each column, and the first column's state at each series' end.
 
     With `simulate`, the columns are one-step errors and the series that has them is returned.
     """
-    n, d = basis.shape
-    out, states = np.empty(columns.shape), np.empty((n, d))
+    d, n_columns = basis.shape[1], columns.shape[1]
+    out, states = np.empty(columns.shape), np.empty((len(bounds) - 1, d))
     F, known_gap = np.empty((len(blocks), 4)), -1.0
     for s in range(len(bounds) - 1):
-        Z = np.zeros((columns.shape[1], d))
+        Z = np.zeros((n_columns, d))
         for t in range(bounds[s], bounds[s + 1]):
             if gap[t] != known_gap:
                 known_gap = gap[t]
                 _transition(blocks, known_gap, F)
-            k = cross[t]
-            for c in range(len(Z)):
+            for c in range(n_columns):
                 _move(F, Z, c, False)
+            for c in range(n_columns):
                 expected = _dot(Z, c, basis, t)
                 error = columns[t, c] if simulate else columns[t, c] - expected
                 out[t, c] = expected + error if simulate else error
-                weight, z = error * precision[t], Z[c]
+                weight = error * precision[t]
                 for j in range(d):
-                    z[j] += weight * k[j]
-            for j in range(d):
-                states[t, j] = Z[0, j]
+                    Z[c, j] += weight * cross[t, j]
+        for j in range(d):
+            states[s, j] = Z[0, j]
     return out, states
 
 
@@ -165,6 +215,7 @@ def backward(
     cross: Floats,
     precision: Floats,
     errors: Floats,
+    keep_costates: bool,
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """What later rows add to each row's mean and take from its variance; costates; evidence.
 
@@ -172,41 +223,79 @@ def backward(
     Half its first part less its second is the gradient of the log likelihood.
     """
     n, d = basis.shape
-    pull, shrink, costates = np.empty(n), np.empty(n), np.empty((n, d))
-    evidence = np.zeros((2, len(bounds) - 1, 2 * d))
-    F, known_gap, m = np.empty((len(blocks), 4)), -1.0, 2 * len(blocks)
+    pull, shrink, costates = np.empty(n), np.empty(n), np.empty((n * keep_costates, d))
+    evidence, m = np.zeros((2, len(bounds) - 1, 2 * d)), 2 * len(blocks)
+    steps, until = np.empty((_RUN + 1, len(blocks), 4)), np.empty((_RUN + 1, len(blocks), 4))
+    waiting, swapped = np.empty((2 * _RUN, d)), np.empty((2 * _RUN, d))
+    update, known_gap = np.empty((d, d)), -1.0
     for s in range(len(bounds) - 1):
-        r, N, Nk = np.zeros((1, d)), np.zeros((d, d)), np.empty((1, d))
-        seen, expected, g = evidence[0, s], evidence[1, s], Nk[0]
-        for t in range(bounds[s + 1] - 1, bounds[s] - 1, -1):
-            for j in range(d):
-                g[j] = _dot(N, j, cross, t)
-            pull[t], shrink[t] = _dot(cross, t, r, 0), _dot(cross, t, Nk, 0)
-            p, h = precision[t], basis[t]
-            residual, half = p * (errors[t] - pull[t]), (p + p * p * shrink[t]) / 2
-            for j in range(d):
-                r[0, j] += residual * h[j]
-                costates[t, j] = r[0, j]
-                g[j] = half * h[j] - p * g[j]
-            for i in range(d):
-                hi, gi, line = h[i], g[i], N[i]
+        r, N = np.zeros((1, d)), np.zeros((d, d))
+        # The evidence needs these entries of N at every row: its diagonal, and each pair's corner.
+        diagonal, corner = np.zeros(d), np.zeros(len(blocks))
+        seen, expected = evidence[0, s], evidence[1, s]
+        for stop in range(bounds[s + 1], bounds[s], -_RUN):
+            size = min(_RUN, stop - bounds[s])
+            first, H, G = stop - size, waiting[:size], waiting[size : 2 * size]
+            known_gap = _steps(blocks, gap[first:stop], known_gap, steps)
+            until[size, :, 0], until[size, :, 1:3], until[size, :, 3] = 1.0, 0.0, 1.0
+            for i in range(size - 1, -1, -1):
+                _chain(until[i + 1], steps[i], until[i])
                 for j in range(d):
-                    line[j] += hi * g[j] + gi * h[j]
-            for j in range(d):
-                at, weight = (j, 1.0) if j < m else (d + j, elapsed[t])
-                seen[at] += weight * r[0, j] ** 2
-                expected[at] += weight * N[j, j]
-            if gap[t] != known_gap:
-                known_gap = gap[t]
-                _transition(blocks, known_gap, F)
-            _move(F, r, 0, True)
-            _sandwich(F, N, True)
-            for j in range(m):
-                seen[j] -= r[0, j] ** 2
-                expected[j] -= N[j, j]
+                    H[i, j] = cross[first + i, j]
+                _move(until[i + 1], H, i, False)
+            np.dot(H, N, G)
+            for i in range(size - 1, -1, -1):
+                t, F = first + i, steps[i]
+                _move(until[i + 1], G, i, True)
+                g = G[i]
+                for later in range(i + 1, size):
+                    of_h, of_g = 0.0, 0.0
+                    for j in range(d):
+                        of_h += H[later, j] * cross[t, j]
+                        of_g += G[later, j] * cross[t, j]
+                    for j in range(d):
+                        g[j] += of_h * G[later, j] + of_g * H[later, j]
+                pull[t], shrink[t] = _dot(cross, t, r, 0), _dot(cross, t, G, i)
+                p = precision[t]
+                residual, half = p * (errors[t] - pull[t]), (p + p * p * shrink[t]) / 2
+                for j in range(d):
+                    H[i, j] = h = basis[t, j]
+                    r[0, j] += residual * h
+                    g[j] = half * h - p * g[j]
+                    diagonal[j] += 2 * h * g[j]
+                for j in range(d * keep_costates):
+                    costates[t, j] = r[0, j]
+                for j in range(d):
+                    seen[d + j] += elapsed[t] * r[0, j] ** 2
+                    expected[d + j] += elapsed[t] * diagonal[j]
+                for j in range(m):
+                    seen[j] += r[0, j] ** 2
+                    expected[j] += diagonal[j]
+                for pair in range(len(F)):
+                    x, v = 2 * pair, 2 * pair + 1
+                    a, b, c = diagonal[x], corner[pair], diagonal[v]
+                    b += H[i, x] * g[v] + H[i, v] * g[x]
+                    f00, f01, f10, f11 = F[pair, 0], F[pair, 1], F[pair, 2], F[pair, 3]
+                    diagonal[x] = f00 * (a * f00 + b * f10) + f10 * (b * f00 + c * f10)
+                    corner[pair] = f01 * (a * f00 + b * f10) + f11 * (b * f00 + c * f10)
+                    diagonal[v] = f01 * (a * f01 + b * f11) + f11 * (b * f01 + c * f11)
+                _move(F, r, 0, True)
+                for later in range(i, size):
+                    _move(F, H, later, True)
+                    _move(F, G, later, True)
+                for j in range(m):
+                    seen[j] -= r[0, j] ** 2
+                    expected[j] -= diagonal[j]
+            _sandwich(until[0], N, True)
+            for i in range(size):
+                for j in range(d):
+                    swapped[i, j], swapped[size + i, j] = G[i, j], H[i, j]
+            np.dot(waiting[: 2 * size].T, swapped[: 2 * size], update)
+            _add(N, update, 1.0)
+        seen[d : d + m], expected[d : d + m] = 0.0, 0.0
         for j in range(d):
             seen[j] += r[0, j] ** 2
-            expected[j] += N[j, j]
+            expected[j] += diagonal[j]
     return pull, shrink, costates, evidence
 
 

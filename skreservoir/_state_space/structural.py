@@ -68,18 +68,18 @@ class System:
         return np.where(self.is_seasonal, wall_time[:, None], time[:, None]) * self.frequencies
 
     def basis(
-        self, trend: Floats, phases: Floats, forced: Floats, own_phase: Floats, regressors: Floats
+        self, trend: Floats, waves: Floats, forced: Floats, own_phase: Floats, regressors: Floats
     ) -> Floats:
         """What each coordinate adds to y, of shape (n_rows, n_coordinates).
 
-        `own_phase` is NaN for a series with no cycle of its own.
+        `waves` are the cosines and sines of the phases. `own_phase` is NaN for a series with no
+        cycle of its own.
         """
         basis = np.empty((len(trend), self.size))
         basis[:, : self.level + 1] = 1.0
         basis[:, 1 : self.level : 2] = self.blocks[:, 2] == 0
         basis[:, self.level + 1 : self.level + 3] = trend
-        np.cos(phases, out=basis[:, self.cosines])
-        np.sin(phases, out=basis[:, self.sines])
+        basis[:, self.cosines.start : self.sines.stop] = waves
         own = own_phase[:, None] * np.arange(1, self.n_own + 1)
         own = np.nan_to_num(np.hstack([np.cos(own), np.sin(own)]))
         gains = np.column_stack([forced, own, regressors])

@@ -27,7 +27,8 @@ class Problem:
         self.seen = ~np.isnan(self.y)
         X = rng.normal(size=(20, 1))
         trend, phases = rng.normal(size=(20, 2)), SYSTEM.phases(self.time, self.time)
-        self.basis = SYSTEM.basis(trend, phases, rng.normal(size=20), 0.8 * self.time, X)
+        waves = np.hstack([np.cos(phases), np.sin(phases)])
+        self.basis = SYSTEM.basis(trend, waves, rng.normal(size=20), 0.8 * self.time, X)
         self.log_variances = rng.normal(-3, 1, (1, len(SYSTEM.initial)))
         self.rows = Panel(np.array([0, 20]), self.time, self.y[:, None], X)
 
@@ -95,7 +96,7 @@ def test_smoothed_states_are_the_gaussian_conditional(problem):
     K = problem.covariance(problem.log_variances)[seen][:, seen]
     weights = np.linalg.solve(K, problem.y[seen])
     expected = np.einsum("ijde,je,j->id", states[:, seen], problem.basis[seen], weights)
-    assert_allclose(problem.filter().smoothed().states(), expected, atol=1e-9)
+    assert_allclose(problem.filter().smoothed(with_states=True).states(), expected, atol=1e-9)
 
 
 def test_the_evidence_is_the_gradient_of_the_likelihood(problem):
