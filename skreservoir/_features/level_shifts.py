@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from skreservoir._data.panel import Panel
 from skreservoir._features.tuning import TUNING
@@ -61,6 +62,17 @@ class Shifts(NamedTuple):
     offsets: Floats
     jump: Floats
     age: Floats
+
+    def doubt(self, day: int) -> Floats:
+        """The chance that each series ends up on the other side of its latest shift."""
+        days = self.age / day
+        return 0.3 * np.exp(-np.maximum(days - LASTING, 0) / 10) * (days >= 2)
+
+
+def other_outcomes(doubt: Floats, lower: Floats, upper: Floats, scores: Floats) -> Floats:
+    """`lower` and `upper` for the normal `scores` in either tail of probability `doubt`, else 0."""
+    edge = ndtri(doubt)
+    return (scores < edge) * lower + (scores > -edge) * upper
 
 
 def find_shifts(values: Floats, bounds: Ints, n_known: Ints, lasting: int) -> Shifts:

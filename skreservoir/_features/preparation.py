@@ -99,25 +99,7 @@ class Prepared:
 
     @cached_property
     def scaling(self) -> Scaling:
-        usual, is_coarse = self.usual, self.seasons.is_coarse
-        count = np.minimum(
-            usual.reduce(np.add, self.known) / 2, TUNING.power_rows if is_coarse else np.inf
-        )
-        evidence = count[:, None] * power_evidence(usual, self.seasons.longest)
-        power = softmax(evidence + _POWER_PRIOR[is_coarse], axis=1) @ POWERS
-        power[self.is_intermittent | (usual.reduce(np.fmin, usual.y[:, 0]) < 0)] = 1
-        scaling = fit_scaling(usual, power[:, None], standardise=False)[:, 0]
-        # Small values that are common have noise which logs would blow up. Rare ones are events.
-        y = usual.y[:, 0] / usual.by_row(scaling["unit"])
-        share = usual.mean(np.where(self.known, y < TUNING.least_log, np.nan))
-        low = np.clip(2 * share, TUNING.least_rare_log, TUNING.least_log)
-        # Small is relative to the present level, if that has fallen to under half the mean.
-        last = usual.reduce(np.fmax, np.where(self.known, usual.time, np.nan))
-        is_recent = usual.time > usual.by_row(last) - LASTING * self.seasons.day
-        level = usual.mean(np.where(is_recent, y, np.nan))
-        low *= np.where(level > 0, np.clip(2 * level, 0.1, 1), 1)
-        scaling["low"] = np.maximum(scaling["low"], low)
-        return scaling
+        return power_scaling(self.usual, self.seasons, self.is_intermittent)
 
     @cached_property
     def actual(self) -> Floats:
@@ -145,12 +127,7 @@ class Prepared:
 
     @cached_property
     def to_rest(self) -> Floats:
-        """What would be added to each row if its day were a Sunday or, without those, average."""
-        calendar, day = self.seasons.calendar, self.seasons.day
-        if calendar.pattern or not calendar.clock.dated or self.isolation.n_places != 7 * day:
-            return -self.seasonal
-        sunday = self.isolation.places + (6 - weekday(calendar.days(self.panel.time))) * day
-        return self._profile[self.panel.series, sunday % (7 * day)] - self.seasonal
+        return to_rest(self._profile, self.seasons, self.panel, self.isolation)
 
     @cached_property
     def _scaled(self) -> Floats:
@@ -159,6 +136,39 @@ class Prepared:
     @cached_property
     def _profile(self) -> Floats:
         return self.isolation.profiles(self.values[:, None])[..., 0]
+
+
+def power_scaling(usual: Panel, seasons: Seasons, is_intermittent: Bools) -> Scaling:
+    """For one target on consecutive steps, with the Box-Cox power that steadies its changes."""
+    known, is_coarse = ~np.isnan(usual.y[:, 0]), seasons.is_coarse
+    count = np.minimum(usual.reduce(np.add, known) / 2, TUNING.power_rows if is_coarse else np.inf)
+    evidence = count[:, None] * power_evidence(usual, seasons.longest)
+    power = softmax(evidence + _POWER_PRIOR[is_coarse], axis=1) @ POWERS
+    power[is_intermittent | (usual.reduce(np.fmin, usual.y[:, 0]) < 0)] = 1
+    scaling = fit_scaling(usual, power[:, None], standardise=False)[:, 0]
+    # Small values that are common have noise which logs would blow up. Rare ones are events.
+    y = usual.y[:, 0] / usual.by_row(scaling["unit"])
+    share = usual.mean(np.where(known, y < TUNING.least_log, np.nan))
+    low = np.clip(2 * share, TUNING.least_rare_log, TUNING.least_log)
+    # Small is relative to the present level, if that has fallen to under half the mean.
+    last = usual.reduce(np.fmax, np.where(known, usual.time, np.nan))
+    is_recent = usual.time > usual.by_row(last) - LASTING * seasons.day
+    level = usual.mean(np.where(is_recent, y, np.nan))
+    low *= np.where(level > 0, np.clip(2 * level, 0.1, 1), 1)
+    scaling["low"] = np.maximum(scaling["low"], low)
+    return scaling
+
+
+def to_rest(profile: Floats, seasons: Seasons, panel: Panel, isolation: Isolation) -> Floats:
+    """What would be added to each row if its day were a Sunday or, without those, average.
+
+    `profile` is each series' season, by place.
+    """
+    calendar, day, seasonal = seasons.calendar, seasons.day, profile[panel.series, isolation.places]
+    if calendar.pattern or not calendar.clock.dated or isolation.n_places != 7 * day:
+        return -seasonal
+    sunday = isolation.places + (6 - weekday(calendar.days(panel.time))) * day
+    return profile[panel.series, sunday % (7 * day)] - seasonal
 
 
 @record("preparation")

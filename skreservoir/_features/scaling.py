@@ -32,8 +32,12 @@ def fit_scaling(panel: Panel, power: Floats | float = 1.0, standardise: bool = T
     lowest, highest = (np.nan_to_num(panel.reduce(f, panel.y)) / unit for f in (np.fmin, np.fmax))
     scaling["low"], scaling["high"] = np.clip(lowest / 2, 0.02, 0.5), np.maximum(2 * highest, 2)
     scaling["power"], scaling["scale"] = power, 1.0
-    if not standardise:
-        return scaling
+    return standardised(scaling, panel) if standardise else scaling
+
+
+def standardised(scaling: Scaling, panel: Panel) -> Scaling:
+    """An unstandardised `scaling`, with the center and the scale that `panel` has under it."""
+    scaling = scaling.copy()
     values = to_scaled(scaling, panel.series, panel.y)
     scaling["center"] = panel.mean(values)
     spread = np.sqrt(panel.mean((values - panel.by_row(scaling["center"])) ** 2))

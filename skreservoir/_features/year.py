@@ -92,21 +92,9 @@ class Year:
         )
 
     def _without_episodes(self, panel: Panel, values: Floats) -> Floats:
-        """Less the sudden changes of level that have no like in the year before or after."""
-        offsets = find_shifts(values, panel.bounds, panel.lengths, max(self._widths[0], 3)).offsets
-        if not offsets.any():
+        steps = unrepeated_shifts(panel, values, max(self._widths[0], 3), self.length)
+        if not steps.any():
             return values
-        steps = np.diff(offsets, prepend=0)
-        steps[panel.bounds[:-1]] = 0
-        rows = np.flatnonzero(steps)
-        series, width = panel.series[rows], self._widths[0]
-        means = moving_average(values, ~np.isnan(values), panel.bounds, width)
-        near = np.add.outer(np.rint([-self.length, self.length]), np.arange(-width, width + 1))
-        others = rows[:, None] + near.ravel().astype(np.int64)
-        before, after = others - width // 2 - 1, others + width // 2
-        inside = (before >= panel.bounds[series, None]) & (after < panel.bounds[series + 1, None])
-        rises = means.take(after, mode="clip") - means.take(before, mode="clip")
-        steps[rows[(inside & (rises / steps[rows, None] > 0.5)).any(axis=1)]] = 0
         return values - np.cumsum(steps) + panel.by_row(np.cumsum(steps)[panel.bounds[:-1]])
 
     def _bands(self, panel: Panel, values: Floats) -> Floats:
@@ -159,13 +147,30 @@ class Year:
         return softmax(evidence + self.prior, axis=2) @ _CORRELATIONS * ramp
 
 
-def seen_once(panel: Panel, values: Floats, rows: Ints, length: float) -> Floats:
-    """How far the only earlier year lay below and above its usual level at `rows`: (2, n_rows).
+def unrepeated_shifts(panel: Panel, values: Floats, lasting: int, length: float | None) -> Floats:
+    """The sudden change of level at each row, unless one like it lies a year of `length` away."""
+    steps = np.diff(find_shifts(values, panel.bounds, panel.lengths, lasting).offsets, prepend=0)
+    steps[panel.bounds[:-1]] = 0
+    rows = np.flatnonzero(steps)
+    if not len(rows) or not length:
+        return steps
+    series, width = panel.series[rows], max(round(TUNING.year_bands[0] * length / 365.25), 1)
+    means = moving_average(values, ~np.isnan(values), panel.bounds, width)
+    near = np.add.outer(np.rint([-length, length]), np.arange(-width, width + 1))
+    others = rows[:, None] + near.ravel().astype(np.int64)
+    before, after = others - width // 2 - 1, others + width // 2
+    inside = (before >= panel.bounds[series, None]) & (after < panel.bounds[series + 1, None])
+    rises = means.take(after, mode="clip") - means.take(before, mode="clip")
+    steps[rows[(inside & (rises / steps[rows, None] > 0.5)).any(axis=1)]] = 0
+    return steps
+
+
+def seen_once(panel: Panel, values: Floats, series: Ints, time: Floats, length: float) -> Floats:
+    """How far the only earlier year lay below and above its usual level at `time`: (2, n_times).
 
     One year cannot tell an episode from a season, so a band has to allow for both.
     """
-    series, result = panel.series[rows], np.zeros((2, len(rows)))
-    steps = panel.time[rows] - panel.first_time[series]
+    result, steps = np.zeros((2, len(time))), time - panel.first_time[series]
     once = np.flatnonzero((steps >= length) & (steps < 2 * length))
     if len(once) and length < 400:
         departures = values - moving_median(values, panel.bounds, round(length / 6))

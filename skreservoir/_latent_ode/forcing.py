@@ -2,60 +2,45 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from skreservoir._data.panel import Panel
 from skreservoir._features.events import Events
-from skreservoir._jit import kernel
+from skreservoir._features.seasons import Seasons
+from skreservoir._latent_ode.grid import season_places
+from skreservoir._latent_ode.profiles import Profiles
+from skreservoir._latent_ode.regressors import Regressors
+from skreservoir._latent_ode.regressors import with_lags as with_lags
 from skreservoir._saving.records import record
-from skreservoir._time.calendar import Calendar
-from skreservoir._typing import Floats, Ints
+from skreservoir._state_space.structural import SEASON_HARMONICS
+from skreservoir._typing import Bools, Floats, Ints
+
+REGRESSORS, SEASON, CALENDAR, EVENTS, REST = range(5)
 
 _KNOTS = (0.08, 0.3, 0.5, 0.7, 0.92)
 _MOST_FEATURES = 400
+_MOST_INTERACTIONS = 160
 _ROWS_PER_FEATURE = 5
 _YEAR_HARMONICS = 32
+_WEEK_HARMONICS = 84
 _MONTH_HARMONICS = 8
 _SHAPE_HARMONICS = 4
 
 
-def with_lags(known: Panel, rows: Panel, seasons: tuple[float, ...]) -> Panel:
-    """`rows` with further regressors: states ``dx/dt = (u - x) / lag`` that remember the first."""
-    if not rows.X.shape[1]:
-        return rows
-    day = seasons[0] if seasons else 0
-    lags = (day / 10, day) if 20 < day < 300 else (2.0,)
-    arrays = known.bounds, known.time, known.X, rows.bounds, rows.time, rows.X
-    copies = [np.array(array, order="C") for array in arrays]
-    return replace(rows, X=np.hstack([rows.X, *(_lagged(*copies, lag) for lag in lags)]))
+class Term(NamedTuple):
+    """Features of one `kind`: the columns of ``table[rows]``, times `weight`.
 
+    The effects of columns with the same label in `groups` have one prior variance.
+    """
 
-@kernel()
-def _lagged(
-    known_bounds: Ints,
-    known_time: Floats,
-    known: Floats,
-    bounds: Ints,
-    time: Floats,
-    asked: Floats,
-    lag: float,
-) -> Floats:
-    """A row's regressors act for the step that it ends, and between rows they are average."""
-    out = np.empty(asked.shape)
-    for s in range(len(bounds) - 1):
-        state, now, i, t = np.zeros(asked.shape[1]), -np.inf, known_bounds[s], bounds[s]
-        while t < bounds[s + 1]:
-            is_known = i < known_bounds[s + 1] and known_time[i] <= time[t]
-            gap = (known_time[i] if is_known else time[t]) - now
-            now = known_time[i] if is_known else time[t]
-            kept, gained = np.exp(-gap / lag), 1 - np.exp(-min(gap, 1.0) / lag)
-            for j in range(len(state)):
-                state[j] = kept * state[j] + gained * (known[i, j] if is_known else asked[t, j])
-                out[t, j] = state[j]
-            i, t = (i + 1, t) if is_known else (i, t + 1)
-    return out
+    kind: int
+    table: Floats
+    groups: Ints | int = 0
+    rows: Ints | slice = slice(None)
+    weight: Floats | float = 1.0
 
 
 @record("ode_forcing")
@@ -69,8 +54,11 @@ class Forcing:
     curved : ndarray of shape (n_curved,)
         The inputs that get a spline.
     knots : ndarray of shape (n_curved, n_knots)
-    n_paired : int
-        So many leading inputs are multiplied in pairs.
+    n_paired, n_shaped, n_varied : int
+        So many leading inputs are multiplied in pairs, by the shape of the day, and by the
+        features of the static columns.
+    trait_groups : ndarray of shape (n_traits,)
+        The static column behind each of those features.
     day, year : float
         A short season whose shape depends on the inputs, and a long one. 0 for none.
     has_months : bool
@@ -78,13 +66,19 @@ class Forcing:
         Those of each target.
     """
 
+    seasons: Seasons
+    regressors: Regressors
     low: Floats
     high: Floats
     curved: Ints
     knots: Floats
     n_paired: int
+    n_varied: int
+    trait_groups: Ints
     day: float
     year: float
+    year_weight: float
+    is_panel: bool
     has_months: bool
     events: tuple[Events, ...]
 
@@ -92,62 +86,164 @@ class Forcing:
     def of(
         cls,
         rows: Panel,
-        n_regressors: int,
-        calendar: Calendar,
-        seasons: tuple[float, ...],
+        regressors: Regressors,
+        seasons: Seasons,
+        periods: tuple[float, ...],
         events: tuple[Events, ...],
+        year_weight: float,
     ) -> Forcing:
-        X, budget = rows.X, min(len(rows.X) // _ROWS_PER_FEATURE, _MOST_FEATURES)
-        budget -= X.shape[1]
-        varied = [j for j in range(X.shape[1]) if len(np.unique(X[:, j % n_regressors])) > 8]
+        X, n_features = rows.X[:, : regressors.n_plain], regressors.n_features
+        budget = min(len(X) // _ROWS_PER_FEATURE, _MOST_FEATURES) - X.shape[1]
+        is_number = ~regressors.encoding.is_flag
+        varied = [
+            j
+            for j in range(X.shape[1])
+            if is_number[j % n_features] and len(np.unique(X[:, j % n_features])) > 8
+        ]
         curved = np.array(varied[: max(budget, 0) // len(_KNOTS)], dtype=np.int64)
         budget -= len(curved) * len(_KNOTS)
-        n_paired = n_regressors if n_regressors * (n_regressors - 1) // 2 <= budget else 0
+        n_paired = n_features if n_features * (n_features - 1) // 2 <= budget else 0
         n_shaped = (X.shape[1] + len(curved) * len(_KNOTS) + 4) * 2 * _SHAPE_HARMONICS
-        day = seasons[0] if seasons and seasons[0] > 6 and n_shaped <= budget else 0.0
-        year = seasons[-1] if len(seasons) > 1 and seasons[-1] > 8 * seasons[-2] else 0.0
-        dates = calendar.month_position(rows.time)
+        day = periods[0] if periods and periods[0] > 6 and n_shaped <= budget else 0.0
+        year = periods[-1] if len(periods) > 1 and periods[-1] > 8 * periods[-2] else 0.0
+        dates = seasons.calendar.month_position(rows.time)
         has_months = (
             dates is not None and np.bincount(dates[0].astype(int), minlength=29)[1:29].min() >= 3
         )
         knots = np.quantile(X[:, curved], _KNOTS, axis=0).T.reshape(len(curved), len(_KNOTS))
+        trait_groups = regressors.encoding.described(rows)[1][1:]
+        n_varied = min(n_features, _MOST_INTERACTIONS // max(len(trait_groups), 1))
         return cls(
+            seasons,
+            regressors,
             X.min(axis=0),
             X.max(axis=0),
             curved,
             knots,
             n_paired,
+            n_varied * bool(len(trait_groups)),
+            trait_groups[: len(trait_groups) * bool(n_varied)],
             day,
             year,
+            year_weight,
+            rows.n_series > 1,
             bool(has_months),
             events,
         )
 
-    def features(self, calendar: Calendar, time: Floats, X: Floats, regions: Ints) -> list[Floats]:
-        """Groups of columns. The effects within a group have one prior variance."""
-        inside = np.clip(X, self.low, self.high)
-        groups = [X[:, [j]] for j in range(X.shape[1])]
-        for j, knots in zip(self.curved, self.knots, strict=True):
-            groups.append(np.abs(inside[:, [j]] - knots) - np.abs(knots))
-        wall_time = calendar.wall_time(time)
+    @property
+    def kinds(self) -> list[int]:
+        """Those that it has terms of."""
+        has_dates = self.year or self.has_months or self.week
+        has = self.regressors.n_features, self.season, has_dates, self.events
+        return [kind for kind in (REGRESSORS, SEASON, CALENDAR, EVENTS) if has[kind]]
+
+    @property
+    def season(self) -> int:
+        """The rows of the longest short season, if several series share its dates. Otherwise 0."""
+        is_shared = self.is_panel and self.is_dated and self.seasons.longest > 1
+        return self.seasons.longest * is_shared
+
+    @property
+    def is_dated(self) -> bool:
+        return self.seasons.calendar.regular and self.seasons.calendar.clock.dated
+
+    @property
+    def week(self) -> int:
+        """The rows in a week of dated series, if they are too many for the state. Otherwise 0."""
+        longest = self.seasons.longest
+        is_week = self.is_dated and longest == 7 * self.seasons.day
+        return longest * (is_week and longest // 2 > SEASON_HARMONICS)
+
+    @property
+    def has_rest(self) -> bool:
+        """Whether some terms depend on how far a row's day is from a day of rest."""
+        is_weekly = self.seasons.calendar.regular and self.seasons.longest > 1
+        return is_weekly and bool(self.year or self.events)
+
+    def is_ordinary(self, rows: Panel, profiles: Profiles) -> Bools:
+        """Whether each row is free of events."""
+        regions = profiles["region"][rows.series]
+        return np.all([events.on(rows.time, regions).keys < 0 for events in self.events], axis=0)
+
+    def forced(self, rows: Panel, profiles: Profiles, effects: Floats) -> Floats:
+        """What each of the `kinds` adds to each row, for a series of the reference's scale."""
+        forced, start = np.zeros((len(rows.time), len(self.kinds))), 0
+        for term in self._terms(rows, profiles) if len(effects) and len(forced) else ():
+            own = effects[start : (start := start + term.table.shape[1])]
+            values = np.einsum("ij,j->i", term.table, own)[term.rows]
+            forced[:, self.kinds.index(min(term.kind, EVENTS))] += values * term.weight
+        return forced
+
+    def features(
+        self, rows: Panel, profiles: Profiles, exposure: Floats
+    ) -> tuple[Floats, Ints, Ints]:
+        """The matrix of all terms times `exposure`; and the group and the kind of each column."""
+        terms = list(self._terms(rows, profiles))
+        widths = [term.table.shape[1] for term in terms]
+        matrix, groups, start = np.empty((len(rows.time), sum(widths))), np.empty(sum(widths)), 0
+        for term, width in zip(terms, widths, strict=True):
+            own = slice(start, start + width)
+            groups[own], start = start + np.unique(term.groups, return_inverse=True)[1], own.stop
+            weight = exposure * np.reshape(term.weight, (-1, 1))
+            np.multiply(term.table[term.rows], weight, out=matrix[:, own])
+        kinds = np.repeat([term.kind for term in terms], widths)
+        return matrix, np.unique(groups, return_inverse=True)[1], kinds
+
+    def _to_rest(self, rows: Panel, profiles: Profiles) -> Floats:
+        return profiles["to_rest"][rows.series, season_places(self.seasons, rows.time)]
+
+    def _terms(self, rows: Panel, profiles: Profiles) -> Iterator[Term]:
+        X, calendar = rows.X, self.seasons.calendar
+        times, places = np.unique(rows.time, return_inverse=True)
+        wall_time = calendar.wall_time(times)
+        inside = np.clip(X[:, : len(self.low)], self.low, self.high)
+        splines = [
+            np.abs(inside[:, [j]] - knots) - np.abs(knots)
+            for j, knots in zip(self.curved, self.knots, strict=True)
+        ]
+        if X.shape[1]:
+            yield Term(REGRESSORS, X, np.arange(X.shape[1]))
+        yield from (Term(REGRESSORS, spline) for spline in splines)
         if self.day:
             shape = _waves(wall_time / self.day, 1, min(_SHAPE_HARMONICS, int(self.day / 2)))
-            year = [_waves(wall_time / self.year, 1, 2)] if self.year else []
-            groups += [
-                (group[:, :, None] * shape[:, None]).reshape(len(time), -1)
-                for group in groups + year
-            ]
+            for columns in [*X.T[: len(self.low), :, None], *splines]:
+                yield Term(REGRESSORS, _products(columns, shape[places]))
+            if self.year:
+                year = self.year_weight * _waves(wall_time / self.year, 1, 2)
+                yield Term(CALENDAR, _products(year, shape), rows=places)
         if self.n_paired > 1:
             first, second = np.triu_indices(self.n_paired, 1)
-            groups.append(inside[:, first] * inside[:, second])
-        if self.year:
-            groups += _octaves(wall_time / self.year, _YEAR_HARMONICS)
-        if self.has_months and (dates := calendar.month_position(time)):
-            groups += _octaves((dates[0] - 1) / dates[1], _MONTH_HARMONICS)
+            yield Term(REGRESSORS, inside[:, first] * inside[:, second])
+        for column in X.T[: self.n_varied]:
+            yield Term(REGRESSORS, profiles["traits"], self.trait_groups, rows.series, column)
+        octaves = (
+            [self.year_weight * o for o in _octaves(wall_time / self.year, _YEAR_HARMONICS)]
+            if self.year
+            else []
+        )
+        rest = self._to_rest(rows, profiles) if self.has_rest else 0.0
+        if self.has_rest:
+            yield from (Term(CALENDAR, octave, rows=places, weight=rest) for octave in octaves)
+        if self.has_months and (dates := calendar.month_position(times)):
+            octaves += _octaves((dates[0] - 1) / dates[1], _MONTH_HARMONICS)
+        if self.season:
+            top = min(self.season // 2, SEASON_HARMONICS)
+            yield Term(SEASON, _waves(wall_time / self.season, 1, top), rows=places)
+        if self.week:
+            # The state has the harmonics below these, and those of the day.
+            top = min(self.week // 2, _WEEK_HARMONICS)
+            octaves.append(_waves(wall_time / self.week, SEASON_HARMONICS + 1, top))
+        yield from (Term(CALENDAR, octave, rows=places) for octave in octaves)
         for events in self.events:
-            on, labels = events.on(time, regions), events.groups
-            groups += [on.table[:, labels == label][on.rows] for label in np.unique(labels)]
-        return groups
+            on, days = events.on(rows.time, profiles["region"][rows.series]), events.on_day
+            yield Term(EVENTS, on.table, events.groups, on.rows)
+            if self.has_rest:
+                yield Term(REST, on.table[:, days], events.kinds[days], on.rows, rest)
+
+
+def _products(first: Floats, second: Floats) -> Floats:
+    return (first[:, :, None] * second[:, None]).reshape(len(first), -1)
 
 
 def _waves(turns: Floats, first: int, last: int) -> Floats:

@@ -14,6 +14,7 @@ from skreservoir._features.outliers import has_rare_value, without_outliers
 from skreservoir._features.preparation import Preparation, Prepared
 from skreservoir._forecasting.model import Context
 from skreservoir._latent_ode.batching import CONTEXT_ROWS, interleaved
+from skreservoir._latent_ode.regressors import Regressors, with_lags
 from skreservoir._saving.records import record
 from skreservoir._typing import Floats
 
@@ -27,6 +28,7 @@ class Inputs:
     encoding: Encoding
     seasons: tuple[float, ...]
     preparations: tuple[Preparation, ...]
+    regressors: Regressors | None
 
     @classmethod
     def fit(cls, history: Panel, context: Context, has_forcing: bool) -> Inputs:
@@ -36,14 +38,34 @@ class Inputs:
         targets = range(history.y.shape[1] * has_calendar)
         samples = (recent_sample(observed(history, i), CONTEXT_ROWS, _MOST_ROWS) for i in targets)
         preparations = tuple(blank.fitted(sample).preparation for sample in samples)
-        return cls(blank.encoding, context.season_lengths, preparations)
+        seasons = context.season_lengths
+        regressors = Regressors.fit(history, context.columns, seasons) if has_forcing else None
+        return cls(blank.encoding, seasons, preparations, regressors)
 
     @property
     def events(self) -> tuple[Events, ...]:
         return tuple(each.events for each in self.preparations if len(each.events.groups))
 
     def known(self, history: Panel) -> Panel:
-        """A row with no observation counts as absent."""
+        """With standardised regressors. A row with no observation counts as absent."""
+        return observed(self._usual(history))
+
+    def rows(self, history: Panel, query: Panel | None = None) -> tuple[Panel, Panel]:
+        """The known rows and the query, with the columns that the dynamics read."""
+        query = (
+            history.select(np.arange(history.n_series), 0 * history.lengths)
+            if query is None
+            else query
+        )
+        if self.regressors is None:
+            known, query = self.known(history), self.encoding.dense(query)
+            return with_lags(known, known, self.seasons), with_lags(known, query, self.seasons)
+        X, asked = self.regressors.columns(history, query)
+        return observed(replace(self._usual(history), X=X, past=history.past)), replace(
+            query, X=asked
+        )
+
+    def _usual(self, history: Panel) -> Panel:
         rows = replace(self.encoding.dense(history), static=history.static)
         explained = has_rare_value(rows.X)
         for events in self.events:
@@ -52,7 +74,7 @@ class Inputs:
             y = rows.y.copy()
             y[~np.isnan(y[:, target]), target] = prepared.opened.y[:, 0]
             rows = replace(rows, y=y)
-        return observed(without_outliers(rows, self.seasons, explained))
+        return without_outliers(rows, self.seasons, explained)
 
     def closed(self, history: Panel, query: Panel) -> Floats:
         """The probability that each target is closed at each row of the query."""

@@ -9,15 +9,20 @@ import numpy as np
 
 from skreservoir._data.panel import Panel
 from skreservoir._data.selection import kept
+from skreservoir._features.scaling import Scaling
 from skreservoir._latent_ode.batching import batches, chunks, interleaved, recent, segments
 from skreservoir._latent_ode.forcing import Forcing
 from skreservoir._latent_ode.profiles import Profiles, scaled, trend, with_ends
+from skreservoir._latent_ode.volatility import log_sizes, volatility
 from skreservoir._saving.records import record
 from skreservoir._state_space import kalman
 from skreservoir._state_space.inference import Design, Filter, robust_filter
 from skreservoir._state_space.structural import System
-from skreservoir._time.calendar import Calendar
 from skreservoir._typing import Floats, Ints
+
+_EPISODE_VARIANCE = 10.0
+_MOST_EXPOSURE = 20.0
+"""A series that hardly varies for its size must not decide the effects alone."""
 
 
 @record("ode_linear_part")
@@ -28,6 +33,8 @@ class LinearPart:
     ----------
     effects : ndarray of shape (n_features,)
         Of the forcing's features.
+    reference : ndarray of shape (1,)
+        The power and the scale of the typical series.
     typical : ndarray of shape (n_groups,)
         The log variances towards which those of each series are drawn.
     common : ndarray of shape (1,) or None
@@ -36,10 +43,10 @@ class LinearPart:
         As they are now, and as the fit left them.
     """
 
-    calendar: Calendar
     system: System
     forcing: Forcing
     effects: Floats
+    reference: Scaling
     typical: Floats
     common: Profiles | None
     profiles: Profiles
@@ -48,8 +55,12 @@ class LinearPart:
     def only(self, series: Ints | slice) -> LinearPart:
         return replace(self, profiles=self.profiles[series])
 
+    @property
+    def shifts(self) -> Floats:
+        return np.column_stack([self.profiles["jump"], self.profiles["shifts"]])
+
     def phases(self, time: Floats) -> Floats:
-        return self.system.phases(time, self.calendar.wall_time(time))
+        return self.system.phases(time, self.forcing.seasons.calendar.wall_time(time))
 
     def basis(self, rows: Panel, forced: Floats) -> Floats:
         shape = trend(self.profiles, rows.series, rows.time)
@@ -60,32 +71,47 @@ class LinearPart:
         waves = np.hstack([np.cos(phases), np.sin(phases)])[places]
         return self.system.basis(shape, waves, forced, own_phase, rows.X)
 
-    def features(self, rows: Panel) -> list[Floats]:
-        regions = self.profiles["region"][rows.series]
-        return self.forcing.features(self.calendar, rows.time, rows.X, regions)
+    def exposure(self, rows: Panel) -> Floats:
+        """A column that makes an effect the same share of each series' size."""
+        ratio = self.reference["scale"] / self.profiles["scale"]
+        return np.clip(ratio, 1 / _MOST_EXPOSURE, _MOST_EXPOSURE)[rows.series, None]
 
     def forced(self, rows: Panel) -> Floats:
-        """What regressors and the calendar add to each row."""
-        if not len(self.effects) or not len(rows.time):
-            return np.zeros(len(rows.time))
-        return np.einsum("ij,j->i", np.hstack(self.features(rows)), self.effects)
+        """What regressors, the calendar and events each add to each row."""
+        return self.forcing.forced(rows, self.profiles, self.effects) * self.exposure(rows)
 
     def design(self, rows: Panel) -> Design:
-        forced = self.forced(rows)
-        y, first = scaled(self.profiles, rows) - forced, self.profiles["first_time"]
-        return Design(self.system, rows.bounds, rows.time, self.basis(rows, forced), y, first)
+        forced, profiles = self.forced(rows), self.profiles
+        y = scaled(profiles, rows) - forced.sum(axis=1)
+        times = profiles["first_time"], self.shifts
+        return Design(self.system, rows.bounds, rows.time, self.basis(rows, forced), y, *times)
 
     def filter(self, rows: Panel) -> Filter:
-        profiles = self.profiles
-        return robust_filter(self.design(rows), profiles["log_variances"], profiles["is_robust"])
+        log_variances, is_robust = self.profiles["log_variances"], self.profiles["is_robust"]
+        return robust_filter(self.design(rows), log_variances, is_robust, self.set_aside(rows))
+
+    def set_aside(self, rows: Panel) -> Floats:
+        """A further noise for the rows of episodes, which would otherwise vouch for each other."""
+        is_inside, series = np.zeros(len(rows.time), bool), rows.series
+        starts, ends = self.profiles["episode_starts"].T, self.profiles["episode_ends"].T
+        for i in np.flatnonzero(~np.isnan(starts).all(axis=1)):
+            is_inside |= (starts[i, series] <= rows.time) & (rows.time <= ends[i, series])
+        if is_inside.any():
+            is_inside &= self.forcing.is_ordinary(rows, self.profiles)
+        return _EPISODE_VARIANCE * is_inside
 
     def advanced(self, known: Panel) -> LinearPart:
-        """With each series' state at its last observation."""
+        """With each series' state and volatility at its last observation."""
         profiles, known = with_ends(self.profiles, known), recent(known)
         for a, b in batches(known.lengths):
             rows = known.shard(a, b)
             filtered = replace(self, profiles=profiles[a:b]).filter(rows)
-            profiles["state"][a:b] = filtered.last_states()
+            profiles["state"][a:b] = filtered.last_states
+            own, sizes = profiles[a:b], log_sizes(filtered)
+            is_new = np.isnan(own["usual_size"])
+            own["usual_size"][is_new] = rows.mean(sizes)[is_new]
+            ratio = volatility(rows, sizes - rows.by_row(own["usual_size"]))
+            own["volatility"] = np.where(own["is_robust"], ratio, 1)
         return replace(self, profiles=profiles)
 
     def contributions(
@@ -106,7 +132,7 @@ class LinearPart:
             part = self.only(series)
             forced = part.forced(rows)
             shares = part.contributions(rows, forced, part.profiles["state"], origins[series])
-            mean[places] = shares.sum(axis=1) + forced
+            mean[places] = shares.sum(axis=1) + forced.sum(axis=1)
         return mean
 
     def moments(self, known: Panel, query: Panel) -> Floats:
@@ -114,7 +140,7 @@ class LinearPart:
         found = [np.empty((2, 0))]
         for part, rows, filtered, asked in self._filtered(known, query):
             mean, variance = filtered.smoothed().moments()
-            found.append(np.stack([mean[asked] + part.forced(rows), variance[asked]]))
+            found.append(np.stack([mean[asked] + part.forced(rows).sum(axis=1), variance[asked]]))
         return np.hstack(found)
 
     def states(self, known: Panel, query: Panel) -> Floats:

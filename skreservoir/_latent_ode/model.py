@@ -10,11 +10,12 @@ from skreservoir._data.history import Changes
 from skreservoir._data.panel import Panel
 from skreservoir._data.selection import observed
 from skreservoir._features.closures import scores_if_open, zero_if_closed
-from skreservoir._features.scaling import from_scaled
+from skreservoir._features.intermittency import order_quantiles
+from skreservoir._features.level_shifts import other_outcomes
+from skreservoir._features.scaling import deviation, from_scaled
 from skreservoir._forecasting.calibration import Calibration
 from skreservoir._forecasting.paths import Shocks
 from skreservoir._latent_ode.batching import distance_to_data
-from skreservoir._latent_ode.forcing import with_lags
 from skreservoir._latent_ode.inputs import Inputs
 from skreservoir._latent_ode.structured import Structured
 from skreservoir._latent_ode.textbook import Textbook
@@ -24,31 +25,34 @@ from skreservoir._typing import Floats
 
 @record("latent_ode")
 class LatentModel:
-    """`dynamics` works on scaled values. There is a calibration for each target."""
+    """`dynamics` works on scaled values. There is a calibration for each target.
+
+    The structural model has for each also the size of intermittent series' errors, in deviations.
+    """
 
     inputs: Inputs
     dynamics: Structured | Textbook
     calibrations: tuple[Calibration, ...]
+    intermittent_deviations: tuple[float, ...] = ()
 
     def updated(self, history: Panel, changes: Changes) -> LatentModel:
-        known = self.inputs.known(history)
-        known = with_lags(known, known, self.inputs.seasons)
+        known = self.inputs.rows(history)[0]
         return replace(self, dynamics=self.dynamics.updated(known, changes))
 
     def predict(self, history: Panel, query: Panel) -> Floats:
-        points = self.unscaled(query, self.dynamics.mean(*self._rows(history, query)))
+        points = self.unscaled(query, self.dynamics.mean(*self.inputs.rows(history, query)))
         return zero_if_closed(self.inputs.closed(history, query), points)
 
     def predictive(self, history: Panel, query: Panel) -> LatentPredictive:
         return LatentPredictive(
-            self, *self._rows(history, query), self.inputs.closed(history, query)
+            self, *self.inputs.rows(history, query), self.inputs.closed(history, query)
         )
 
     def names(self) -> tuple[str, ...]:
         return tuple(self.dynamics.names()[i] for i in self._order())
 
     def path(self, history: Panel, query: Panel) -> Floats:
-        return self.dynamics.path(*self._rows(history, query))[:, self._order()]
+        return self.dynamics.path(*self.inputs.rows(history, query))[:, self._order()]
 
     def velocity(self, states: Floats) -> Floats:
         order = self._order()
@@ -57,11 +61,6 @@ class LatentModel:
     def _order(self) -> list[int]:
         pair = self.dynamics.leading_pair()
         return pair + [i for i in range(len(self.dynamics.names())) if i not in pair]
-
-    def _rows(self, history: Panel, query: Panel) -> tuple[Panel, Panel]:
-        known, query = self.inputs.known(history), self.inputs.encoding.dense(query)
-        seasons = self.inputs.seasons
-        return with_lags(known, known, seasons), with_lags(known, query, seasons)
 
     def unscaled(self, query: Panel, values: Floats) -> Floats:
         profiles = enumerate(self.dynamics.profiles)
@@ -83,8 +82,29 @@ class LatentPredictive:
             for i, calibration in enumerate(self.model.calibrations)
         ]
         mean, sd = dynamics.mean(known, query), dynamics.sd(known, query)
-        values = self.model.unscaled(query, mean + sd * np.stack(errors, axis=-1))
+        values = mean + sd * np.stack(errors, axis=-1)
+        if isinstance(dynamics, Structured):
+            doubt, lower, upper = dynamics.alternatives(known, query, mean, sd)
+            values += other_outcomes(doubt, lower, upper, scores)
+        values = self.model.unscaled(query, values)
+        self._write_orders(mean, sd, scores, values)
         return np.where(is_closed, 0, values)
+
+    def _write_orders(self, mean: Floats, sd: Floats, scores: Floats, values: Floats) -> None:
+        """Intermittent demand is zero, or an order of a size like those seen."""
+        known, series, points = self.known, self.query.series, self.model.unscaled(self.query, mean)
+        for i, factor in enumerate(self.model.intermittent_deviations):
+            profiles, y = self.model.dynamics.profiles[i], known.y[:, i]
+            sizes = known.mean(np.where(y > 0, y, np.nan))
+            has_orders = ~profiles["is_robust"] & (sizes > 0) & (known.reduce(np.fmin, y) >= 0)
+            if len(rows := np.flatnonzero(has_orders[series])):
+                own, point = series[rows], np.maximum(points[rows, i], 0)
+                spread = factor * sd[rows, i] * deviation(profiles)[own]
+                # The variance of a count grows with its mean.
+                spread *= np.sqrt(point / profiles["unit"][own])
+                orders = order_quantiles(point, spread, sizes[own], scores[:, rows, i])
+                is_whole = (known.reduce(np.fmax, y % 1) == 0)[own]
+                values[:, rows, i] = np.where(is_whole, np.rint(orders), orders)
 
     def scores(self, shocks: Shocks) -> Floats:
         return self.model.dynamics.scores(self.known, self.query, shocks)

@@ -15,20 +15,33 @@ Profiles = np.ndarray
 
 It begins with the fields of a scaling. The trend is measured from `middle` in units of `span`, and
 goes on for about `reach` steps. `frequency` is that of its own cycle, or 0. `state` holds at
-`last_time`. `jump` is the time of a change of level, or NaN. `region` selects its holidays.
+`last_time`. `usual_size` is the mean log size of its innovations in training, and `volatility`
+their present size over that. `energy` is how much it had seen of each regressor.
+
+The `BREAKS` are found on a calendar. `jump` is the time of a change of level that dominates the
+series or that the filter has lost, or NaN.
+
+`region` selects its holidays, `traits` are the features of its static columns, and `to_rest` is
+what turns each place in its week into the same hour of a day of rest.
 """
 
-_STEP = 100.0
-"""So high that the small prior of a bend leaves the size of a jump free."""
+MOST_BREAKS = 6
+_BEND_REACH = 0.05
+"""The share of the line's reach for which the slope that a bend has added goes on."""
 
-_TREND = [(name, float) for name in ("middle", "span", "reach", "first_time", "last_time", "jump")]
-_TRAITS = [("n_rows", int), ("is_robust", bool), ("frequency", float), ("region", int)]
+_TREND = [(name, float) for name in ("middle", "span", "reach", "first_time", "last_time")]
+_NUMBERS = [(name, float) for name in ("frequency", "jump", "usual_size", "volatility")]
+_OTHERS = [("n_rows", int), ("is_robust", bool), ("region", int)]
+BREAKS = ("shifts", "episode_starts", "episode_ends")
 
 
-def new_profiles(rows: Panel, n_variances: int = 0, n_coordinates: int = 0) -> Profiles:
-    """Profiles of the observed `rows` of one target, on their plain scale."""
-    arrays = [("log_variances", float, (n_variances,)), ("state", float, (n_coordinates,))]
-    profiles = np.zeros(rows.n_series, [*SCALING, *_TREND, *_TRAITS, *arrays])
+def new_profiles(rows: Panel, **widths: int) -> Profiles:
+    """Profiles of the observed `rows` of one target on their plain scale, with further arrays."""
+    arrays = [
+        (name, float, (width,))
+        for name, width in (dict.fromkeys(BREAKS, MOST_BREAKS) | widths).items()
+    ]
+    profiles = np.zeros(rows.n_series, [*SCALING, *_TREND, *_NUMBERS, *_OTHERS, *arrays])
     series = rows.series
     profiles = with_scale(profiles, fit_scaling(rows)[:, 0])
     profiles["n_rows"], profiles["is_robust"] = rows.lengths, ~is_intermittent(rows)
@@ -41,6 +54,9 @@ def new_profiles(rows: Panel, n_variances: int = 0, n_coordinates: int = 0) -> P
     fit = np.minimum(moment**2 / np.maximum(rows.mean(offset**2), 1e-300), 1 - 1e-12)
     # The straighter a series has been, the further its line is trusted.
     profiles["reach"] = profiles["span"] * (0.5 + np.sqrt(fit / (1 - fit)) * (rows.lengths > 4))
+    profiles["volatility"] = 1.0
+    for name in (*BREAKS, "usual_size"):
+        profiles[name] = np.nan
     profiles["jump"] = dominant_shifts(rows, scaled(profiles, rows), fit)
     return profiles
 
@@ -76,12 +92,9 @@ def scaled_targets(profiles: list[Profiles], rows: Panel) -> Floats:
 
 
 def trend(profiles: Profiles, series: np.ndarray, time: Floats) -> Floats:
-    """Two columns: a line and a parabola. Beyond the data both go straight on, then level off.
-
-    A series that has jumped gets a step in place of the parabola.
-    """
-    middle, span, reach, first, last, jump = (profiles[name][series] for name, _ in _TREND)
+    """Two columns: a line and a parabola. Beyond the data both go straight on, then level off."""
+    middle, span, reach, first, last = (profiles[name][series] for name, _ in _TREND)
     inside = np.clip(time, first, last)
-    x, beyond = (inside - middle) / span, reach * np.tanh((time - inside) / reach) / span
-    bend = np.where(np.isnan(jump), 4 * x * (x + 2 * beyond), _STEP * (time < jump))
-    return np.column_stack([x + beyond, bend])
+    x = (inside - middle) / span
+    beyond, bent = (r * np.tanh((time - inside) / r) / span for r in (reach, _BEND_REACH * reach))
+    return np.column_stack([x + beyond, 4 * x * (x + 2 * bent)])

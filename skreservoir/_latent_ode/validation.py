@@ -14,7 +14,7 @@ from skreservoir._forecasting.calibration import Calibration
 from skreservoir._latent_ode.profiles import scaled_targets
 from skreservoir._latent_ode.structured import Structured
 from skreservoir._latent_ode.textbook import Textbook
-from skreservoir._typing import Floats
+from skreservoir._typing import Bools, Floats
 
 HELD_OUT_SHARE = 0.2
 SHORTEST_HORIZON = 24
@@ -28,6 +28,7 @@ _ROWS_BEFORE_CUT = 1_500
 _ROWS_AFTER_CUT = 100
 _FORECASTS_TO_SHOW_SKEW = 10
 _WILD_SCORE = 8.0
+_PRIOR_ERRORS = 50
 _GAIN_FROM_LAST_ROWS = 0.94
 """The real linear part learns from the last rows too, so its errors are a little smaller."""
 
@@ -84,17 +85,30 @@ class Validation:
     def calibrations(self) -> tuple[Calibration, ...]:
         """Few forecasts cannot tell a lasting skew from a run of bad luck, so half are mirrored."""
         leads = self.query.time - self.before.last_time[self.query.series]
-        scores, series = self.errors / self.sd, self.query.series
+        scores, series = self._scores, self.query.series
+        if isinstance(self.dynamics, Structured):
+            scores = np.where(self._is_robust, scores * _GAIN_FROM_LAST_ROWS, np.nan)
+        if self.n_independent < _FORECASTS_TO_SHOW_SKEW:
+            scores = np.where(self._is_robust & (series[:, None] % 2 == 1), -scores, scores)
+        return tuple(Calibration.fit(leads, column) for column in scores.T)
+
+    def intermittent_deviations(self) -> Floats:
+        """For each target, the root mean square of its intermittent series' errors over `sd`."""
+        used = ~self._is_robust & ~np.isnan(self._scores)
+        squares = np.where(used, self._scores**2, 0)
+        return np.sqrt((squares.sum(axis=0) + _PRIOR_ERRORS) / (used.sum(axis=0) + _PRIOR_ERRORS))
+
+    @property
+    def _scores(self) -> Floats:
+        scores = self.errors / self.sd
         # A cut across a break dwarfs a deviation that the real fit has long since corrected.
         n_wild = np.add.reduceat(np.abs(scores) > _WILD_SCORE, self.query.bounds[:-1])
-        is_broken = 2 * n_wild > self.query.lengths[:, None]
-        scores = np.where(is_broken[series], np.nan, np.clip(scores, -_WILD_SCORE, _WILD_SCORE))
-        if isinstance(self.dynamics, Structured):
-            scores *= _GAIN_FROM_LAST_ROWS
-        if self.n_independent < _FORECASTS_TO_SHOW_SKEW:
-            is_robust = np.column_stack([p["is_robust"] for p in self.dynamics.profiles])
-            scores = np.where(is_robust[series] & (series[:, None] % 2 == 1), -scores, scores)
-        return tuple(Calibration.fit(leads, column) for column in scores.T)
+        is_broken = self.query.by_row(2 * n_wild > self.query.lengths[:, None])
+        return np.where(is_broken, np.nan, np.clip(scores, -_WILD_SCORE, _WILD_SCORE))
+
+    @property
+    def _is_robust(self) -> Bools:
+        return np.column_stack([p["is_robust"][self.query.series] for p in self.dynamics.profiles])
 
 
 def calibrations(validation: Validation | None, n_targets: int) -> tuple[Calibration, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -18,9 +19,15 @@ _FEW_ROWS = 40
 
 _ROUNDS = 2
 
+_LEAP = 10.0
+"""The variance of a jump of the level: so far above a series' own that its size is free."""
+
 
 class Design:
-    """Rows as the linear part sees them. `y` is scaled, free of forcing, and NaN where asked."""
+    """Rows as the linear part sees them. `y` is scaled, free of forcing, and NaN where asked.
+
+    `shifts` has a row for each series, with the times at which its level is free to jump, or NaN.
+    """
 
     def __init__(
         self,
@@ -30,6 +37,7 @@ class Design:
         basis: Floats,
         y: Floats,
         first_time: Floats,
+        shifts: Floats,
     ) -> None:
         self.system, self.basis, self.y = system, basis, y
         self.bounds, self.series = (
@@ -42,15 +50,24 @@ class Design:
         since = time - first_time[self.series]
         self.elapsed = np.diff(np.maximum(since, 0), prepend=0.0) * is_later
         self.before = np.maximum(-since, 0)
+        self.time, self.is_later = time, is_later
+        self.shift(shifts)
+
+    def shift(self, shifts: Floats) -> None:
+        """Put other shifts in the place of the present ones."""
+        n_passed = np.zeros(len(self.time))
+        for times in shifts.T[~np.isnan(shifts).all(axis=0)]:
+            n_passed += self.time >= times[self.series]
+        self.leaps = _LEAP * np.diff(n_passed, prepend=0.0) * self.is_later
 
     @property
     def forced(self) -> Floats:
-        return self.basis[:, self.system.sines.stop]
+        return self.basis[:, self.system.forcing]
 
     def force(self, forced: Floats) -> None:
         """Put another forcing in the place of the present one."""
-        self.y = self.y + self.forced - forced
-        self.basis[:, self.system.sines.stop] = forced
+        self.y = self.y + (self.forced - forced).sum(axis=1)
+        self.basis[:, self.system.forcing] = forced
 
     def total(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.series, values, len(self.bounds) - 1)
@@ -73,6 +90,7 @@ class Filter:
             design.bounds,
             design.gap,
             design.elapsed,
+            design.leaps,
             design.basis,
             noise,
             self.blocks,
@@ -80,19 +98,6 @@ class Filter:
             self.process_noise,
         )
         self.precision = 1 / (self.signal + noise)
-
-    def run(self, columns: Floats) -> tuple[Floats, Floats]:
-        design = self.design
-        return kalman.forward(
-            design.bounds,
-            design.gap,
-            design.basis,
-            self.blocks,
-            self.cross,
-            self.precision,
-            np.array(columns, order="C"),
-            False,
-        )
 
     @property
     def variance(self) -> Floats:
@@ -117,16 +122,33 @@ class Filter:
             True,
         )[0]
 
-    def whitened(self, columns: Floats) -> Floats:
-        return self.run(columns)[0] * np.sqrt(self.precision)[:, None]
+    def whitened(self, columns: Floats, overwrite: bool = False) -> Floats:
+        """The innovations of each column, in deviations."""
+        errors = np.ascontiguousarray(columns) if overwrite else np.array(columns, order="C")
+        kalman.whiten(*self._arrays, errors)
+        return errors
 
+    @cached_property
+    def _pass(self) -> tuple[Floats, Floats]:
+        return kalman.forward(*self._arrays, np.nan_to_num(self.design.y)[:, None].copy(), False)
+
+    @property
+    def _arrays(self) -> tuple[Ints, Floats, Floats, Floats, Floats, Floats]:
+        design = self.design
+        return design.bounds, design.gap, design.basis, self.blocks, self.cross, self.precision
+
+    @property
+    def innovations(self) -> Floats:
+        """Each row less its forecast from the rows before. An asked row counts as 0."""
+        return self._pass[0][:, 0]
+
+    @property
     def last_states(self) -> Floats:
         """The mean state of each series after its last row."""
-        return self.run(self.design.y[:, None])[1]
+        return self._pass[1]
 
     def smoothed(self, with_states: bool = False) -> Smoothed:
-        design, y = self.design, np.nan_to_num(self.design.y)
-        errors = self.run(y[:, None])[0][:, 0]
+        design, errors = self.design, self.innovations
         pull, shrink, costates, evidence = kalman.backward(
             design.bounds,
             design.gap,
@@ -194,6 +216,7 @@ class Smoothed:
             design.bounds,
             design.gap,
             design.elapsed,
+            design.leaps,
             f.blocks,
             f.prior,
             f.process_noise,
@@ -201,9 +224,11 @@ class Smoothed:
         )
 
 
-def robust_filter(design: Design, log_variances: Floats, is_robust: Bools) -> Filter:
-    """A filter in which outliers count for less."""
-    filtered = Filter(design, log_variances)
+def robust_filter(
+    design: Design, log_variances: Floats, is_robust: Bools, suspected: Floats
+) -> Filter:
+    """A filter in which outliers count for less. The search starts from a `suspected` variance."""
+    filtered = Filter(design, log_variances, suspected)
     # An outlier makes its neighbours look like outliers too, until it has been set aside.
     for _ in range(_ROUNDS if is_robust.any() else 0):
         filtered = Filter(design, log_variances, filtered.smoothed().outlier_variance(is_robust))

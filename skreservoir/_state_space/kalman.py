@@ -3,7 +3,8 @@
 The state has variances ``prior`` at a series' first row. Its leading coordinates come in pairs
 that follow ``dz/dt = [[-a, w], [-w, -b]] z``, with the noise that keeps them stationary; a row of
 ``blocks`` is ``(a, b, w)``. The other coordinates are random walks whose variance grows by
-``process_noise`` per unit of ``elapsed``. Row ``t`` observes ``basis[t] @ z``, and an infinite
+``process_noise`` per unit of ``elapsed``, and the first of them, the level, by ``leaps`` more.
+Row ``t`` observes ``basis[t] @ z``, and an infinite
 noise marks a row that is only asked about. Cycles turn inside ``basis``, so a row costs one
 rank-one update. The updates of a run of rows wait for its end, where one matrix product applies
 them all, several times faster than one by one.
@@ -47,15 +48,20 @@ def _move(F: Floats, Z: Floats, row: int, transposed: bool) -> None:
 
 
 @kernel(fastmath=_VECTORISE)
-def _sandwich(F: Floats, P: Floats, transposed: bool) -> None:
-    """Multiply the symmetric P by the transition from both sides."""
+def _move_columns(F: Floats, P: Floats, transposed: bool) -> None:
     upper, lower = (2, 1) if transposed else (1, 2)
     for i in range(len(F)):
         f00, f01, f10, f11 = F[i, 0], F[i, upper], F[i, lower], F[i, 3]
         first, second = P[2 * i], P[2 * i + 1]
-        for j in range(len(P)):
+        for j in range(len(first)):
             x, v = first[j], second[j]
             first[j], second[j] = f00 * x + f01 * v, f10 * x + f11 * v
+
+
+@kernel(fastmath=_VECTORISE)
+def _sandwich(F: Floats, P: Floats, transposed: bool) -> None:
+    """Multiply the symmetric P by the transition from both sides."""
+    _move_columns(F, P, transposed)
     for j in range(len(P)):
         _move(F, P, j, transposed)
 
@@ -103,10 +109,32 @@ def _chain(A: Floats, B: Floats, out: Floats) -> None:
 
 
 @kernel(fastmath=_VECTORISE)
+def _start_run(
+    blocks: Floats,
+    gap: Floats,
+    basis: Floats,
+    first: int,
+    known_gap: float,
+    steps: Floats,
+    since: Floats,
+    views: Floats,
+) -> float:
+    """Write a run's `steps`, their products `since` its start, and how its rows see that start."""
+    known_gap = _steps(blocks, gap[first : first + len(views)], known_gap, steps)
+    for i in range(len(views)):
+        _chain(steps[i], since[i], since[i + 1])
+        for j in range(basis.shape[1]):
+            views[i, j] = basis[first + i, j]
+        _move(since[i + 1], views, i, True)
+    return known_gap
+
+
+@kernel(fastmath=_VECTORISE)
 def gains(
     bounds: Ints,
     gap: Floats,
     elapsed: Floats,
+    leaps: Floats,
     basis: Floats,
     noise: Floats,
     blocks: Floats,
@@ -126,22 +154,18 @@ def gains(
             P[j, j] = prior[s, j]
         for first in range(bounds[s], bounds[s + 1], _RUN):
             size = min(_RUN, bounds[s + 1] - first)
-            K, worn = waiting[:size], 0.0
-            known_gap = _steps(blocks, gap[first : first + size], known_gap, steps)
-            for i in range(size):
-                _chain(steps[i], since[i], since[i + 1])
-                for j in range(d):
-                    K[i, j] = basis[first + i, j]
-                _move(since[i + 1], K, i, True)
+            K, worn, leapt = waiting[:size], 0.0, 0.0
+            known_gap = _start_run(blocks, gap, basis, first, known_gap, steps, since, K)
             np.dot(K, P, cross[first : first + size])
             for i in range(size):
                 t, F = first + i, steps[i]
                 _move(since[i + 1], cross, t, False)
-                worn += elapsed[t]
+                worn, leapt = worn + elapsed[t], leapt + leaps[t]
                 for j in range(d):
                     cross[t, j] += basis[t, j] * (
                         prior[s, j] if j < m else process_noise[s, j] * worn
                     )
+                cross[t, m] += basis[t, m] * leapt
                 for earlier in range(i):
                     _move(F, K, earlier, False)
                 for earlier in range(i):
@@ -155,6 +179,7 @@ def gains(
             _sandwich(since[size], P, False)
             np.dot(K.T, K, update)
             _add(P, update, -1.0)
+            P[m, m] += leapt
             for j in range(m, d):
                 P[j, j] += process_noise[s, j] * worn
     return cross, signal
@@ -203,6 +228,44 @@ def forward(
         for j in range(d):
             states[s, j] = Z[0, j]
     return out, states
+
+
+@kernel(fastmath=_VECTORISE)
+def whiten(
+    bounds: Ints,
+    gap: Floats,
+    basis: Floats,
+    blocks: Floats,
+    cross: Floats,
+    precision: Floats,
+    columns: Floats,
+) -> None:
+    """Overwrite many `columns` with their one-step errors, in deviations."""
+    d, width = basis.shape[1], columns.shape[1]
+    steps, since = np.empty((_RUN + 1, len(blocks), 4)), np.empty((_RUN + 1, len(blocks), 4))
+    _transition(blocks, 0.0, since[0])
+    waiting, forecasts = np.empty((_RUN, d)), np.empty((_RUN, width))
+    update, known_gap = np.empty((d, width)), -1.0
+    for s in range(len(bounds) - 1):
+        Z = np.zeros((d, width))
+        for first in range(bounds[s], bounds[s + 1], _RUN):
+            size = min(_RUN, bounds[s + 1] - first)
+            K, errors = waiting[:size], columns[first : first + size]
+            known_gap = _start_run(blocks, gap, basis, first, known_gap, steps, since, K)
+            np.dot(K, Z, forecasts[:size])
+            for i in range(size):
+                t, error = first + i, errors[i]
+                _add(error, forecasts[i], -1.0)
+                for earlier in range(i):
+                    _move(steps[i], K, earlier, False)
+                    _add(error, errors[earlier], -_dot(K, earlier, basis, t))
+                weight = np.sqrt(precision[t])
+                error *= weight
+                for j in range(d):
+                    K[i, j] = weight * cross[t, j]
+            _move_columns(since[size], Z, False)
+            np.dot(K.T, errors, update)
+            _add(Z, update, 1.0)
 
 
 @kernel(fastmath=_VECTORISE)
@@ -304,6 +367,7 @@ def smoothed_states(
     bounds: Ints,
     gap: Floats,
     elapsed: Floats,
+    leaps: Floats,
     blocks: Floats,
     prior: Floats,
     process_noise: Floats,
@@ -324,4 +388,5 @@ def smoothed_states(
                 states[t, j] += costates[t, j] * (
                     prior[s, j] if j < m else process_noise[s, j] * elapsed[t]
                 )
+            states[t, m] += costates[t, m] * leaps[t]
     return states

@@ -10,6 +10,7 @@ from skreservoir._typing import Bools, Floats, Ints
 
 _ROUGH_TIMES = ((1.5, 6.0), (25.0, 150.0))
 _SMOOTH_TIMES = (2.0, 8.0, 40.0, 250.0, 1500.0)
+SEASON_HARMONICS = 24
 _MOST_HARMONICS = 60
 _FOUND_HARMONICS = 5
 _OWN_HARMONICS = 3
@@ -31,21 +32,25 @@ class System:
         Whether a harmonic follows the local clock, or elapsed time.
     periods : tuple of float
         The cycles that these are harmonics of.
+    n_forced : int
+        The parts of the shared forcing, each with a gain.
     n_own : int
         The harmonics of each series' own cycle.
     groups : ndarray of shape (2 * n_coordinates + 1,)
         Which log variance gives each coordinate's prior, each one's process_noise, and the noise.
-    initial : ndarray of shape (n_groups,)
-        The log variances that are expected of a standardised series.
+    initial, ceiling : ndarray of shape (n_groups,)
+        The log variances that are expected of a standardised series, and the most that they may be.
     """
 
     blocks: Floats
     frequencies: Floats
     is_seasonal: Bools
     periods: tuple[float, ...]
+    n_forced: int
     n_own: int
     groups: Ints
     initial: Floats
+    ceiling: Floats
 
     @property
     def size(self) -> int:
@@ -63,6 +68,10 @@ class System:
     @property
     def sines(self) -> slice:
         return slice(self.cosines.stop, self.cosines.stop + len(self.frequencies))
+
+    @property
+    def forcing(self) -> slice:
+        return slice(self.sines.stop, self.sines.stop + self.n_forced)
 
     def phases(self, time: Floats, wall_time: Floats) -> Floats:
         return np.where(self.is_seasonal, wall_time[:, None], time[:, None]) * self.frequencies
@@ -128,19 +137,24 @@ def build_system(
     cycles: tuple[float, ...],
     stochastic: float | None,
     own_cycles: bool,
+    n_forced: int,
     n_regressors: int,
     span: float,
     n_rows: int,
+    weights: dict[float, float],
 ) -> System:
     """A system for series of about `n_rows` rows over `span` steps.
 
     `seasons` follow the local clock and `cycles` elapsed time. `stochastic` is the period of a
     stochastic cycle, and with `own_cycles` each series may have one more of its own.
+    `weights` under 1 hold down the amplitude of some periods.
     """
     initial: dict[str, float] = {}
+    ceiling: dict[str, float] = {}
 
-    def group(name: str, variance: float) -> int:
-        initial.setdefault(name, np.log(variance))
+    def group(name: str, variance: float, weight: float = 1.0) -> int:
+        initial.setdefault(name, np.log(weight * variance))
+        ceiling[name] = initial[name] - np.log1p(-weight) if weight < 1 else np.inf
         return list(initial).index(name)
 
     blocks, priors = [], []
@@ -162,12 +176,13 @@ def build_system(
     harmonics = _harmonics(seasons, cycles, n_rows)
     for period, order in 2 * harmonics:
         octave = int(order - 1).bit_length()
-        priors.append(group(f"cycle {period} {octave}", 0.1 / 4**octave))
-        process_noises.append(
-            group(f"process noise {period} {octave}", 1e-4 / 4**octave / max(period, 5))
-        )
-    priors.append(group("forcing", 0.1))
-    process_noises.append(group("forcing process noise", 1e-3 / max(span, 20)))
+        share, weight = 1 / 4**octave, weights.get(period, 1) ** 2
+        priors.append(group(f"cycle {period} {octave}", 0.1 * share, weight))
+        noise = 1e-4 * share / max(period, 5)
+        process_noises.append(group(f"process noise {period} {octave}", noise, weight))
+    for part in range(n_forced):
+        priors.append(group(f"forcing {part}", 0.1))
+        process_noises.append(group(f"forcing process noise {part}", 1e-3 / max(span, 20)))
     n_own = _OWN_HARMONICS * own_cycles
     for order in 2 * [*range(1, n_own + 1)]:
         priors.append(group(f"own {order}", 0.3 / order**3))
@@ -180,9 +195,11 @@ def build_system(
         np.array([2 * np.pi * order / period for period, order in harmonics]),
         np.array([period in seasons for period, _ in harmonics], dtype=bool),
         seasons + cycles,
+        n_forced,
         n_own,
         np.array([*priors, *process_noises, group("noise", 0.2)]),
         np.array(list(initial.values())),
+        np.array(list(ceiling.values())),
     )
 
 
@@ -193,7 +210,7 @@ def _harmonics(
     counts = dict.fromkeys(cycles, _FOUND_HARMONICS)
     for shorter, period in zip((np.inf, *seasons), seasons, strict=False):
         # A week of days needs sharp edges, and a year of days does not.
-        counts[period] = int(min(period / 2, 24 if period < 8 * shorter else 6))
+        counts[period] = int(min(period / 2, SEASON_HARMONICS if period < 8 * shorter else 6))
     seen: dict[float, tuple[float, int]] = {}
     for period, count in sorted(counts.items()):
         for order in range(1, max(count, 1) + 1):

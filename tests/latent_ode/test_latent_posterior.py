@@ -8,16 +8,19 @@ from scipy.stats import multivariate_normal
 
 from skreservoir._data.panel import Panel
 from skreservoir._state_space import kalman
-from skreservoir._state_space.inference import Design, Filter
+from skreservoir._state_space.inference import _LEAP, Design, Filter
 from skreservoir._state_space.structural import build_system
 
 SYSTEM = build_system(
-    (7.0,), (3.3,), stochastic=11.0, own_cycles=True, n_regressors=1, span=30, n_rows=8
+    (7.0,), (3.3,), 11.0, own_cycles=True, n_forced=2, n_regressors=1, span=30, n_rows=8, weights={}
 )
 
 
 class Problem:
-    """Irregular rows, of which the first two, two in the middle and the last three are asked."""
+    """Irregular rows, of which the first two, two in the middle and the last three are asked.
+
+    The level shifts twice.
+    """
 
     def __init__(self, seed):
         rng = np.random.default_rng(seed)
@@ -28,7 +31,7 @@ class Problem:
         X = rng.normal(size=(20, 1))
         trend, phases = rng.normal(size=(20, 2)), SYSTEM.phases(self.time, self.time)
         waves = np.hstack([np.cos(phases), np.sin(phases)])
-        self.basis = SYSTEM.basis(trend, waves, rng.normal(size=20), 0.8 * self.time, X)
+        self.basis = SYSTEM.basis(trend, waves, rng.normal(size=(20, 2)), 0.8 * self.time, X)
         self.log_variances = rng.normal(-3, 1, (1, len(SYSTEM.initial)))
         self.rows = Panel(np.array([0, 20]), self.time, self.y[:, None], X)
 
@@ -40,6 +43,7 @@ class Problem:
             self.basis,
             self.y if y is None else y,
             self.time[[2]],
+            np.array([[self.time[5] + 1e-3, np.nan, self.time[13]]]),
         )
         return Filter(design, self.log_variances)
 
@@ -52,6 +56,7 @@ class Problem:
         covariance = np.empty((20, 20, SYSTEM.size, SYSTEM.size))
         for j in range(20):
             covariance[j, j] = np.diag(prior + drift * worn[j])
+            covariance[j, j, SYSTEM.level, SYSTEM.level] += _LEAP * ((j > 5) + (j >= 13))
         for i in range(1, 20):
             covariance[i, :i] = expm(A * (self.time[i] - self.time[i - 1])) @ covariance[i - 1, :i]
             covariance[:i, i] = covariance[i, :i].transpose(0, 2, 1)
@@ -109,6 +114,13 @@ def test_the_evidence_is_the_gradient_of_the_likelihood(problem):
     shift = 1e-5 * np.random.default_rng(0).normal(size=len(gradient))
     above, below = (log_likelihood(problem.log_variances + s) for s in (shift, -shift))
     assert_allclose(gradient @ shift, (above - below) / 2, rtol=1e-5)
+
+
+def test_whitening_divides_by_the_cholesky_factor(problem):
+    seen, columns = problem.seen, np.random.default_rng(0).normal(size=(20, 3))
+    factor = np.linalg.cholesky(problem.covariance(problem.log_variances)[seen][:, seen])
+    expected = np.linalg.solve(factor, columns[seen])
+    assert_allclose(problem.filter().whitened(columns)[seen], expected, atol=1e-9)
 
 
 def test_simulated_paths_have_the_conditional_covariance(problem):

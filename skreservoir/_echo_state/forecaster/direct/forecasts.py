@@ -107,7 +107,8 @@ def _alternatives(
     rows, others, doubt = adjusted.rows, local.regimes * (local.doubt > 0), local.doubt
     if rows.seasons.year:
         values = rows.actual - adjusted.parts[:, :YEAR].sum(axis=1) - rows.seasonal
-        once = seen_once(rows.panel, values, queries.target, rows.seasons.year)
+        asked = rows.panel.series[queries.target], rows.panel.time[queries.target]
+        once = seen_once(rows.panel, values, *asked, rows.seasons.year)
         once *= np.abs(once) > TUNING.least_jump * local.spread
         expected, is_once = adjusted.parts[queries.target, YEAR], once.any(axis=0)
         others = np.vstack([others, (np.vstack([once, 0 * expected]) - expected) * is_once])

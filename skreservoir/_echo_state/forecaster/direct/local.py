@@ -151,8 +151,6 @@ def local_forecast(
     forecast[rows], spread[rows] = repeated + shifts.offsets[queries.origin[rows]], spreads + TINY
     for departure in departures.values():
         departure[rows] = 0
-    days = (shifts.age / seasons.day)[window]
-    is_recent = (days >= 2) & (windows.age[queries.origin] == 0)
     traits = (
         slope / noise,
         np.log(noise / size) / 2 + 1.5,
@@ -168,7 +166,7 @@ def local_forecast(
         departures=departures,
         unrest=unrest,
         regimes=np.array([latest, latest - shifts.jump[window]]) - levels[:, 0],
-        doubt=0.3 * np.exp(-np.maximum(days - 7, 0) / 10) * is_recent,
+        doubt=shifts.doubt(seasons.day)[window] * (windows.age[queries.origin] == 0),
         process=np.column_stack(astuple(process)),
         adjusted=values,
         innovations=np.clip(innovations, -4, 4),

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.special import gammainccinv, ndtr, ndtri
+from scipy.special import ndtri
 
 from skreservoir._echo_state.forecaster.direct.errors import ErrorProcess
 from skreservoir._echo_state.forecaster.direct.windows import Queries
 from skreservoir._features.closures import scores_if_open, zero_if_closed
+from skreservoir._features.intermittency import order_quantiles
+from skreservoir._features.level_shifts import other_outcomes
 from skreservoir._features.scaling import SCALING, from_scaled
 from skreservoir._forecasting.calibration import Calibration
 from skreservoir._saving.records import record
@@ -33,7 +35,6 @@ _PRIOR_PAIRS = 1000
 _SLIGHT_CORRELATION = 0.03
 _LONGEST_TOTAL = 28
 _MAX_PAIR_DISTANCE = 4
-_MIN_SIZE_VARIANCE = 0.05
 _EVEN_SCORES = ndtri((np.arange(24) + 0.5) / 24)[:, None]
 
 
@@ -87,15 +88,14 @@ class Uncertainty:
         rows = np.arange(len(marginals))
         scores, is_closed = scores_if_open(marginals["closed"], scores)
         errors = self.calibration.warp(marginals["lead"].astype(np.float64), scores)
-        edge = ndtri(marginals["doubt"])
-        others = (scores < edge) * marginals["lower"] + (scores > -edge) * marginals["upper"]
+        others = other_outcomes(marginals["doubt"], marginals["lower"], marginals["upper"], scores)
         values = from_scaled(
             marginals, rows, marginals["location"] + marginals["spread"] * errors + others
         )
         if (intermittent := marginals["order_size"] > 0).any():
             some = marginals[intermittent]
             deviation = self.intermittent_deviation * some["spread"] * some["unit"]
-            orders = _orders(
+            orders = order_quantiles(
                 some["unit"] * (1 + some["location"]),
                 deviation,
                 some["order_size"],
@@ -136,15 +136,3 @@ def _agreement(queries: Queries, errors: Floats, process: ErrorProcess) -> Float
         signs = np.sign(errors[rows] * errors[rows + distance])
         agreement += len(rows), signs.sum(), np.arcsin(correlation).sum() / (np.pi / 2)
     return agreement
-
-
-def _orders(mean: Floats, deviation: Floats, order_size: Floats, scores: Floats) -> Floats:
-    """Demand that is either zero or of a gamma distribution, with this mean and deviation."""
-    mean = np.maximum(mean / order_size, 1e-9)
-    second_moment = (deviation / order_size) ** 2 + mean**2
-    size = np.maximum(np.minimum(second_moment / mean / (1 + _MIN_SIZE_VARIANCE), 1), mean)
-    shape = 1 / np.clip(second_moment / (mean * size) - 1, 1e-6, 4)
-    tail = ndtr(-scores) * size / mean
-    values, sold = np.zeros(scores.shape), np.nonzero(tail < 1)
-    values[sold] = gammainccinv(shape[sold[1]], tail[sold])
-    return values * order_size * size / shape

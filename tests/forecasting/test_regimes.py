@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from skreservoir import EchoStateForecaster
-from tests.echo_state.shop import ahead, fitted, noisy, usual
+from tests.forecasting.shop import ahead, fitted, noisy, usual
 
 CUTOFF = "2024-12-31"
 
@@ -19,46 +19,45 @@ def shifted(factor, n_days):
 
 @pytest.mark.parametrize("factor", [5, 0.3, 0])
 @pytest.mark.parametrize("updated", [False, True])
-def test_a_level_that_has_lasted_two_weeks_is_followed(factor, updated):
+def test_a_level_that_has_lasted_two_weeks_is_followed(kind, factor, updated):
     signal = shifted(factor, 14)
-    model, y = fitted(signal, "2024-11-30" if updated else CUTOFF), noisy(signal)[:CUTOFF]
+    model, y = fitted(kind, signal, "2024-11-30" if updated else CUTOFF), noisy(signal)[:CUTOFF]
     assert_allclose(model.update(y.index, y).forecast(14), ahead(signal, CUTOFF), rtol=0.15)
 
 
 @pytest.mark.parametrize("factor", [5, 0])
 @pytest.mark.parametrize("n_days", [4, 7])
-def test_a_doubtful_level_widens_the_band_to_hold_both(factor, n_days):
-    bands = fitted(shifted(factor, n_days), CUTOFF).forecast_quantiles(14, quantiles=(0.05, 0.95))
+def test_a_doubtful_level_widens_the_band_to_hold_both(kind, factor, n_days):
+    bands = fitted(kind, shifted(factor, n_days), CUTOFF).forecast_quantiles(
+        14, quantiles=(0.05, 0.95)
+    )
     old = ahead(shifted(1, 0), CUTOFF)
     assert (bands[0.05] <= min(factor, 1) * old).all()
     assert (bands[0.95] >= max(factor, 1) * old).all()
 
 
-def test_a_shop_that_reopens_returns_to_its_old_level():
+def test_a_shop_that_reopens_returns_to_its_old_level(kind):
     signal = usual("2023", "2025-01-14")
     signal["2024-08-01":"2024-12-17"] = 0
-    assert_allclose(fitted(signal, CUTOFF).forecast(14), ahead(signal, CUTOFF), rtol=0.1)
+    assert_allclose(fitted(kind, signal, CUTOFF).forecast(14), ahead(signal, CUTOFF), rtol=0.1)
 
 
-def test_bands_keep_up_with_noise_that_grows_after_the_fit():
+def test_bands_keep_up_with_noise_that_grows_after_the_fit(kind):
     signal, covered = usual("2023", "2024-12-31"), []
     for seed in range(6):
         y = noisy(signal, seed, np.repeat([0.02, 0.2], [len(signal) - 88, 88]))
-        model = (
-            EchoStateForecaster().fit(y.index[:-88], y[:-88]).update(y.index[-88:-28], y[-88:-28])
-        )
+        model = kind().fit(y.index[:-88], y[:-88]).update(y.index[-88:-28], y[-88:-28])
         bands = model.forecast_quantiles(28, quantiles=(0.05, 0.95))
         covered.append(y[-28:].between(bands[0.05], bands[0.95]).mean())
     assert np.mean(covered) >= 0.8
 
 
 @pytest.mark.parametrize("n_days", [120, 366, 548, 731])
-def test_the_first_row_hardly_matters(n_days):
+def test_the_first_row_hardly_matters(kind, n_days):
     y = noisy(usual("2022", CUTOFF))[-n_days:]
     y *= 1 + 0.3 * np.sin(2 * np.pi * y.index.day_of_year / 365.25)
     whole, *others = (
-        EchoStateForecaster().fit(v.index, v).forecast(28)
-        for v in (y, y[1:], y.mask(y.index == y.index[0]))
+        kind().fit(v.index, v).forecast(28) for v in (y, y[1:], y.mask(y.index == y.index[0]))
     )
     assert_allclose(others, [whole] * 2, rtol=0.02)
 
@@ -85,21 +84,21 @@ def hourly(n_days):
     return pd.Series(100 + 60 * np.sin(hours.hour * np.pi / 12), hours)
 
 
-def test_hours_keep_their_shape_at_a_fifth_of_the_level():
+def test_hours_keep_their_shape_at_a_fifth_of_the_level(kind):
     signal = hourly(100)
     signal *= np.where(signal.index.day_of_week == 6, 0.4, 1)
     signal.iloc[-21 * 24 :] *= 0.2
     y = noisy(signal)[:-168]
-    model = EchoStateForecaster().fit(y.index, y)
+    model = kind().fit(y.index, y)
     assert_allclose(model.forecast(168), signal[-168:], rtol=0.1)
     assert_allclose(model.forecast(500)[:24], model.forecast(24))
 
 
-def test_hourly_bands_keep_up_with_noise_that_grows():
+def test_hourly_bands_keep_up_with_noise_that_grows(kind):
     signal, covered = hourly(22), []
     for seed in range(6):
         y = noisy(signal, seed, np.where(np.arange(len(signal)) < 400, 0.02, 0.2))
-        model = EchoStateForecaster().fit(None, y[:400]).update(None, y[400:460])
+        model = kind().fit(None, y[:400]).update(None, y[400:460])
         low, high = model.predict_quantiles(y.index[460:], [0.05, 0.95]).T
         covered.append(y[460:].between(low, high).mean())
     assert np.mean(covered) > 0.8

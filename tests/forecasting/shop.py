@@ -3,8 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from skreservoir import EchoStateForecaster
-
 WEEK = 100 * np.array([1.1, 1.2, 1.1, 1.2, 1.3, 0.7, 0.4])
 
 
@@ -17,9 +15,9 @@ def noisy(signal, seed=0, noise=0.05):
     return signal * np.random.default_rng(seed).normal(1, noise, len(signal))
 
 
-def fitted(signal, cutoff, X=None, seed=0, **settings):
+def fitted(kind, signal, cutoff, X=None, seed=0, **settings):
     y = noisy(signal, seed)[:cutoff]
-    return EchoStateForecaster(**settings).fit(y.index if X is None else X[:cutoff], y)
+    return kind(**settings).fit(y.index if X is None else X[:cutoff], y)
 
 
 def ahead(signal, cutoff):
