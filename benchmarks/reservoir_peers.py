@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from skreservoir import EchoStateRegressor
 
 RADIUS = 0.9
-# At their default densities, reservoirpy and PyRCN are far slower for large reservoirs.
+# At their default densities, rclib, reservoirpy and PyRCN are far slower for large reservoirs.
 ROW_SIZE = 10
 
 
@@ -127,4 +127,44 @@ class _ReservoirPyRegressor(RegressorMixin, BaseEstimator):
         return np.asarray(self.readout_.run(self.reservoir_.run(X)))
 
 
-PEERS = (Echoes(), ReservoirPy(jax=False), ReservoirPy(jax=True), PyRCN())
+class Rclib(_Peer):
+    name = "rclib"
+    search_names = ("leak_rate", "alpha")
+
+    def estimator(self, n_units, leak_rate, alpha):
+        return _RclibRegressor(n_units, leak_rate, alpha)
+
+    def closed_loop(self, series, n_steps, **settings):
+        model = self.estimator(**settings).fit(series[:-1], series[1:]).model_
+        return lambda: model.predict_generative(series[-1:], n_steps)
+
+
+class _RclibRegressor(RegressorMixin, BaseEstimator):
+    def __init__(self, n_units, leak_rate, alpha):
+        self.n_units = n_units
+        self.leak_rate = leak_rate
+        self.alpha = alpha
+
+    def fit(self, X, y):
+        from rclib import ESN, readouts, reservoirs
+
+        self.model_ = ESN()
+        self.model_.add_reservoir(
+            reservoirs.RandomSparse(
+                self.n_units,
+                RADIUS,
+                ROW_SIZE / self.n_units,
+                self.leak_rate,
+                include_bias=True,
+                seed=0,
+            )
+        )
+        self.model_.set_readout(readouts.Ridge(self.alpha, include_bias=True))
+        self.model_.fit(X, y)
+        return self
+
+    def predict(self, X):
+        return self.model_.predict(X, reset_state_before_predict=False)
+
+
+PEERS = (Rclib(), Echoes(), ReservoirPy(jax=False), ReservoirPy(jax=True), PyRCN())

@@ -1,6 +1,6 @@
 """Reservoir speed against other libraries, and the cost in memory and start-up time.
 
-python -m benchmarks.reservoir_speed [speed] [search] [footprint]
+python -m benchmarks.reservoir_speed [speed] [default] [search] [footprint]
 """
 
 import os
@@ -21,17 +21,28 @@ from benchmarks.reservoir_peers import PEERS, Skreservoir
 from skreservoir import EchoStateRegressor, EchoStateRegressorCV
 
 OURS = Skreservoir()
-PACKAGES = ("scipy", "echoes", "reservoirpy", "jax", "PyRCN")
+PACKAGES = ("scipy", "rclib", "echoes", "reservoirpy", "jax", "PyRCN")
 SETTINGS = {"leak_rate": 0.5, "alpha": 1e-6}
-FIT_TARGETS = {(100, 1_000): 4, (100, 20_000): 5, (500, 20_000): 5, (2_000, 20_000): 2}
+SIZES = [(100, 1_000), (100, 20_000), (500, 20_000), (2_000, 20_000)]
+# Units, rows, and columns of which only the first is of use.
+DEFAULT_SIZES = [
+    (200, 100, 1),
+    (100, 1_000, 1),
+    (200, 1_000, 1),
+    (200, 1_000, 3),
+    (200, 20_000, 1),
+    (200, 20_000, 3),
+    (500, 20_000, 1),
+    (200, 1_000_000, 1),
+]
 LEAK_RATES, ALPHAS = [0.1, 0.3, 0.5, 0.7, 1.0], np.logspace(-6, 3, 10)
 # A peer that takes this many times the fastest one's time is not run at the larger sizes.
 OUT_OF_THE_RACE = 2
 
 
-def task(n_rows):
-    X = np.random.default_rng(0).uniform(-1, 1, (n_rows, 1))
-    return X, np.roll(X, 1) * np.roll(X, 2)
+def task(n_rows, n_columns=1):
+    X = np.random.default_rng(0).uniform(-1, 1, (n_rows, n_columns))
+    return X, np.roll(X[:, :1], 1) * np.roll(X[:, :1], 2)
 
 
 def seconds(work):
@@ -46,13 +57,12 @@ def figure(value):
     return np.format_float_positional(value, 3, fractional=False, trim="-")
 
 
-def row(work, times, target):
+def row(work, times):
     fastest = min(times[peer.name] for peer in PEERS if peer.name in times)
     ratio = fastest / times[OURS.name]
-    verdict = f"{target}x, {'met' if ratio >= target else 'missed'}"
     cells = {library.name: times.get(library.name) for library in (OURS, *PEERS)}
     cells = {name: figure(value) if value else "" for name, value in cells.items()}
-    return {"Work": work, **cells, "Against the fastest": f"{ratio:.1f}x", "Target": verdict}
+    return {"Work": work, **cells, "Against the fastest": f"{ratio:.1f}x"}
 
 
 def fit(models, library, n_units, X, y, **settings):
@@ -61,18 +71,18 @@ def fit(models, library, n_units, X, y, **settings):
 
 def speed():
     fits, automatic, predictions, peers = [], [], [], PEERS
-    for (n_units, n_rows), target in FIT_TARGETS.items():
+    for n_units, n_rows in SIZES:
         X, y = task(n_rows)
         size, models = f"{n_units:,} units x {n_rows:,} rows", {}
-        auto = seconds(partial(fit, models, OURS, n_units, X, y, alpha="auto"))
+        auto = seconds(partial(fit, models, OURS, n_units, X, y, alpha="evidence"))
         times = {
             library.name: seconds(partial(fit, models, library, n_units, X, y))
             for library in (OURS, *peers)
         }
-        fits.append(row(f"fit, {size}", times, target))
-        automatic.append(row(f'fit, alpha="auto", {size}', times | {OURS.name: auto}, target))
+        fits.append(row(f"fit, {size}", times))
+        automatic.append(row(f'fit, alpha="evidence", {size}', times | {OURS.name: auto}))
         calls = {lib.name: seconds(partial(model.predict, X)) for lib, model in models.items()}
-        predictions.append(row(f"predict, {size}", calls, 4))
+        predictions.append(row(f"predict, {size}", calls))
         if n_units >= 500:
             limit = OUT_OF_THE_RACE * min(times[peer.name] for peer in peers)
             peers = [peer for peer in peers if times[peer.name] <= limit]
@@ -84,12 +94,26 @@ def speed():
         lib.name: lib.closed_loop(wave, 10_000, n_units=100, **SETTINGS) for lib in (OURS, *PEERS)
     }
     loop = {name: seconds(run) for name, run in loops.items() if run}
-    rows = [*fits, *automatic, *predictions, row("closed loop, 100 units x 10,000 steps", loop, 10)]
+    rows = [*fits, *automatic, *predictions, row("closed loop, 100 units x 10,000 steps", loop)]
     note = (
         f"Seconds; seed 0. A bare `dsyrk` of the largest size takes {bare:.3g} s, so that fit "
-        f"runs at {bare / times[OURS.name]:.0%} of its rate (target 80%)."
+        f"runs at {bare / times[OURS.name]:.0%} of its rate."
     )
     write_table("reservoir_speed", pd.DataFrame(rows), PACKAGES, note)
+
+
+def default():
+    rows = []
+    for n_units, n_rows, n_columns in DEFAULT_SIZES:
+        data = task(n_rows, n_columns)
+        fixed, searched = (
+            seconds(partial(EchoStateRegressor(n_units=n_units, **given).fit, *data))
+            for given in (SETTINGS, {})
+        )
+        sizes = f"{n_units:,}", f"{n_rows:,}", n_columns
+        rows.append((*sizes, figure(fixed), figure(searched), f"{searched / fixed:.1f}"))
+    columns = ["Units", "Rows", "Columns", "Settings given", "Default", "Ratio"]
+    write_table("reservoir_default", pd.DataFrame(rows, columns=columns), note="Seconds; seed 0.")
 
 
 def search():
@@ -108,8 +132,8 @@ def search():
     times = {library.name: seconds(partial(grid_search, library)) for library in libraries}
     shared = EchoStateRegressorCV(n_units=200, leak_rates=LEAK_RATES, alphas=ALPHAS, cv=cv)
     rows = [
-        row("`GridSearchCV`", times, 4),
-        row("`EchoStateRegressorCV`", times | {OURS.name: seconds(partial(shared.fit, X, y))}, 50),
+        row("`GridSearchCV`", times),
+        row("`EchoStateRegressorCV`", times | {OURS.name: seconds(partial(shared.fit, X, y))}),
     ]
     scores = [each.cv_results_["mean_test_score"] for each in (shared, searches[OURS])]
     note = (
@@ -161,27 +185,24 @@ def footprint():
         return 1e6 * median_seconds(partial(method, *(part[:1] for part in data)), 2_000)
 
     measures = [
-        ("`import skreservoir`, s", importing, None),
-        ("The first fit ever, which compiles, s", cold, 10),
-        ("The first fit of a later process, s", cached, 1),
-        ("fit, 200 units x 10 million rows, s", long_fit, None),
-        ("Its peak memory beyond the inputs, MB", megabytes, 300),
-        ("`predict` of one row, 100 units, µs", microseconds(model.predict, X), 100),
-        ("`update` with one row, µs", microseconds(model.update, X), 100),
-        ("`partial_fit` with one row, µs", microseconds(model.partial_fit, X, y), None),
+        ("`import skreservoir`, s", importing),
+        ("The first fit ever, which compiles, s", cold),
+        ("The first fit of a later process, s", cached),
+        ("fit, 200 units x 10 million rows, s", long_fit),
+        ("Its peak memory beyond the inputs, MB", megabytes),
+        ("`predict` of one row, 100 units, µs", microseconds(model.predict, X)),
+        ("`update` with one row, µs", microseconds(model.update, X)),
+        ("`partial_fit` with one row, µs", microseconds(model.partial_fit, X, y)),
     ]
-    rows = [
-        (name, figure(value), limit and f"under {limit}, {'met' if value < limit else 'missed'}")
-        for name, value, limit in measures
-    ]
-    table = pd.DataFrame(rows, columns=["Measure", "Result", "Target"])
-    loaded = "torch or matplotlib (missed)" if heavy else "neither torch nor matplotlib (met)"
+    rows = [(name, figure(value)) for name, value in measures]
+    table = pd.DataFrame(rows, columns=["Measure", "Result"])
+    loaded = "torch or matplotlib" if heavy else "neither torch nor matplotlib"
     write_table("reservoir_footprint", table, note=f"The import loads {loaded}.")
 
 
 if __name__ == "__main__":
     # Some peers warn of their own ill-conditioned solves at every fit.
     warnings.simplefilter("ignore")
-    parts = {part.__name__: part for part in (speed, search, footprint)}
+    parts = {part.__name__: part for part in (speed, default, search, footprint)}
     for name in sys.argv[1:] or parts:
         parts[name]()

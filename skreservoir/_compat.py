@@ -5,7 +5,12 @@ from typing import Any
 
 from sklearn.metrics._scorer import _Scorer as Scorer
 from sklearn.utils import _safe_indexing as safe_indexing
-from sklearn.utils._param_validation import Interval, StrOptions, validate_params
+from sklearn.utils._param_validation import (
+    Interval,
+    StrOptions,
+    validate_parameter_constraints,
+    validate_params,
+)
 from sklearn.utils.validation import _check_feature_names_in as check_feature_names_in
 from sklearn.utils.validation import _check_sample_weight as check_sample_weight
 
@@ -17,6 +22,7 @@ __all__ = [
     "check_feature_names_in",
     "check_sample_weight",
     "safe_indexing",
+    "validate_parameter_constraints",
     "validate_params",
 ]
 

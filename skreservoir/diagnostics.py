@@ -61,7 +61,7 @@ def memory_capacity(
     Parameters
     ----------
     estimator : EchoStateRegressor or ReservoirTransformer
-        It need not be fitted, and is left as it is.
+        It need not be fitted, and is left as it is. A setting of "auto" takes its standard value.
     max_delay : int, default=None
         The longest delay; by default twice the number of units.
     n_train, n_test : int, default=5000 and 1000
@@ -113,7 +113,8 @@ def echo_state_property(
     Parameters
     ----------
     estimator : EchoStateRegressor or ReservoirTransformer
-        If it is fitted, its own reservoir is measured; else the one that it would draw for X.
+        If it is fitted, its own reservoir is measured; else the one that it would draw for X,
+        with the standard value for a setting of "auto".
     X : array-like of shape (n_samples, n_features)
         Consecutive time steps, which are repeated as often as needed.
     n_steps : int, default=1000
@@ -131,6 +132,10 @@ def echo_state_property(
     """
     if estimator.__sklearn_is_fitted__():
         inputs, reservoir = estimator._read(X).inputs, estimator.reservoir_
+        # Fed-back outputs stay at their centre, which NaN stands for.
+        inputs = np.pad(
+            inputs, ((0, 0), (reservoir.n_inputs - inputs.shape[1], 0)), constant_values=np.nan
+        )
     else:
         estimator._validate_params()
         rows = read_rows(X)

@@ -53,7 +53,7 @@ def test_strong_input_tames_a_large_radius():
 
 
 def test_a_fitted_estimator_gives_the_same_answer_and_is_left_alone():
-    model = EchoStateRegressor(n_units=20)
+    model = EchoStateRegressor(n_units=20, leak_rate=1.0)
     unfitted = echo_state_property(model, X, n_steps=50)
     before = joblib.hash(model.fit(X, X[:, 0]))
     assert_array_equal(echo_state_property(model, X, n_steps=50).distances, unfitted.distances)

@@ -34,6 +34,9 @@ RESERVOIR_CONSTRAINTS: dict[str, list[Any]] = {
     "include_inputs": ["boolean"],
 }
 
+STANDARD = {"leak_rate": 1.0, "spectral_radius": 0.9, "input_scaling": 0.2, "bias_scaling": 0.7}
+"""What "auto" means where nothing is searched."""
+
 _CONSTRAINTS = RESERVOIR_CONSTRAINTS | {
     "alpha": [NOT_NEGATIVE],
     "washout": [Interval(Integral, 0, None, closed="left"), StrOptions({"auto"})],
@@ -49,6 +52,10 @@ def constraints(*names: str) -> dict[str, list[Any]]:
     return {name: _CONSTRAINTS[name] for name in names}
 
 
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
 def seed_from(random_state: Any) -> int:
     if isinstance(random_state, Integral):
         return int(random_state)
@@ -59,6 +66,7 @@ def reservoir_of(estimator: Any, n_inputs: int, **overrides: Any) -> Reservoir:
     """The reservoir that `estimator`'s parameters describe. `overrides` go to `make_reservoir`."""
     given = vars(estimator)
     settings = {name: given[name] for name in RESERVOIR_CONSTRAINTS if name in given} | overrides
+    settings |= {name: STANDARD[name] for name in STANDARD if is_auto(settings.get(name))}
     if "seed" not in settings:
         settings["seed"] = seed_from(estimator.random_state)
     return make_reservoir(n_inputs, **settings)

@@ -11,7 +11,9 @@ from skreservoir._compat import Interval, StrOptions
 from skreservoir._echo_state.base import (
     NOT_NEGATIVE,
     RESERVOIR_CONSTRAINTS,
+    STANDARD,
     constraints,
+    is_auto,
 )
 from skreservoir._echo_state.regressor_base import BaseEchoStateRegressor, Examples
 from skreservoir._echo_state.sequences import START, Batch
@@ -19,6 +21,10 @@ from skreservoir._typing import Floats, Ints
 
 # Fewer rows than this say too little about the scale of a stream.
 _OPENING_ROWS = 30
+# A search on fewer observations than this is made again each time that they grow by a quarter.
+_SETTLED_OBSERVATIONS = 1000
+_GROWTH = 1.25
+_MOST_KEPT_ROWS = 20_000
 
 
 class EchoStateRegressor(BaseEchoStateRegressor):
@@ -28,27 +34,35 @@ class EchoStateRegressor(BaseEchoStateRegressor):
 
         x <- (1 - a) x + a f(W_in u + W x + b)
 
-    and a ridge regression reads the targets out of the states. `predict` continues from the
-    state in which training ended. A two-level (sequence, time) index on X marks several
-    sequences, each with its own state and washout.
+    and a ridge regression reads the targets out of the states. By default, validation in blocks
+    of time chooses the time scales, the drive, the penalty and the columns to hear. `predict`
+    continues from the state in which training ended. A two-level (sequence, time) index on X
+    marks several sequences, each with its own state and washout.
 
     Parameters
     ----------
     n_units : int, default=200
         Units in each layer.
-    leak_rate : float or array-like, default=1.0
-        ``a``, in (0, 1]. Smaller values suit inputs that change little from row to row. An array
-        gives one for each unit, and broadcasts to the shape (n_layers, n_units).
-    spectral_radius : float, default=0.9
-        The largest absolute eigenvalue of ``W``. Nearer 1, the memory is longer.
-    input_scaling : float or array-like of shape (n_features,), default=0.2
+    leak_rate : float, array-like or "auto", default="auto"
+        ``a``, in (0, 1]. Smaller values suit slow plants. An array gives one for each unit, and
+        broadcasts to the shape (n_layers, n_units). "auto" searches for the reservoir: half of
+        the units then also hear what the other half predicts, and each half has its own settings.
+    spectral_radius : float or "auto", default="auto"
+        The largest absolute eigenvalue of ``W``. Nearer 1, the memory is longer. "auto" is
+        searched with ``leak_rate="auto"``, and is otherwise 0.9.
+    input_scaling : float, array-like of shape (n_features,) or "auto", default="auto"
         The bound on the entries of ``W_in``, times ``sqrt(n_features)``. Larger values make the
-        states less linear in the inputs.
-    bias_scaling : float, default=0.7
+        states less linear in the inputs. "auto" is searched likewise, or else 0.2.
+    bias_scaling : float or "auto", default="auto"
         The bound on the uniform entries of ``b``. Larger values trade memory for non-linearity.
-    alpha : float or "auto", default="auto"
-        The ridge penalty, as in :class:`~sklearn.linear_model.Ridge`. "auto" takes the power of
-        ten with the highest marginal likelihood.
+        "auto" is searched likewise, or else 0.7.
+    alpha : float, "auto" or "evidence", default="auto"
+        The ridge penalty, as in :class:`~sklearn.linear_model.Ridge`. "auto" validates it in
+        blocks. "evidence" takes the power of ten with the highest marginal likelihood, which is
+        quicker but takes the errors to be independent.
+    feedback : bool, default=False
+        Give the reservoir the last outputs as further inputs: the observed y in training, and
+        its own predictions afterwards. It suits resonant plants with little noise.
     washout : int or "auto", default="auto"
         Rows at the start of each sequence that only drive the reservoir. "auto" waits for the
         start to fade, but for no more than a tenth of the sequence.
@@ -83,21 +97,30 @@ class EchoStateRegressor(BaseEchoStateRegressor):
         `alpha` would be lost in the rounding of the normal equations.
     start : {"continue", "fresh"}, default="continue"
         Where `predict` and `generate` start: from the last state, or, for a sequence that is
-        unrelated to those seen, from the mean training state.
+        unrelated to those seen, from the mean training state or, after a search, from rest.
     random_state : int, RandomState instance or None, default=0
         Seeds the weights and the state noise.
 
     Attributes
     ----------
     coef_ : ndarray of shape (n_readout_features,) or (n_targets, n_readout_features)
-        Weights on the states, then on their squares, then on the scaled inputs.
+        Weights on the states, then on their squares, then on the scaled last outputs and inputs.
     intercept_ : float or ndarray of shape (n_targets,)
     alpha_ : float or ndarray of shape (n_targets,)
-        The penalty in use. Targets that are missing in different rows each choose their own.
-    reservoir_weights_, input_weights_, bias_ : ndarray
-        ``W``, ``W_in`` and ``b``.
+        The penalty in use, or that of the first half of the units. Under "evidence", targets
+        that are missing in different rows each choose their own.
+    penalties_ : ndarray of shape (n_readout_features,) or None
+        The penalty of each weight in `coef_`, if validation chose them.
+    leak_rate_ : ndarray of shape (n_layers * n_units,)
+    ignored_features_ : ndarray of bool, of shape (n_features,)
+        The columns that validation found to be of no use.
+    saturation_ : ndarray of bool, of shape (2, n_targets), or None
+        The targets that the search found cut off at their least and their greatest value, if
+        any. Predictions stay within those.
+    reservoir_weights_, input_weights_, feedback_weights_, bias_ : ndarray
+        ``W``, ``W_in``, the weights of the last outputs, and ``b``.
     states_ : ndarray of shape (n_sequences, n_layers * n_units)
-        The last state of each sequence.
+        The last state of each sequence. With feedback, its last outputs follow.
     sequence_ids_ : list
         Their ids; ``[None]`` for a single sequence.
     n_samples_seen_ : int
@@ -107,7 +130,7 @@ class EchoStateRegressor(BaseEchoStateRegressor):
 
     See Also
     --------
-    EchoStateRegressorCV : Chooses the main settings by cross-validation.
+    EchoStateRegressorCV : Searches a grid of your own, with any splitter and metric.
     EchoStateForecaster : Forecasts a series from its own past.
 
     Examples
@@ -123,7 +146,9 @@ class EchoStateRegressor(BaseEchoStateRegressor):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **RESERVOIR_CONSTRAINTS,
         **constraints("washout", "scale_inputs", "state_noise", "solver", "random_state"),
-        "alpha": [NOT_NEGATIVE, StrOptions({"auto"})],
+        **{name: [*RESERVOIR_CONSTRAINTS[name], StrOptions({"auto"})] for name in STANDARD},
+        "alpha": [NOT_NEGATIVE, StrOptions({"auto", "evidence"})],
+        "feedback": ["boolean"],
         "fit_intercept": ["boolean"],
         "forgetting": [Interval(Real, 0, 1, closed="right")],
         "start": START,
@@ -133,11 +158,12 @@ class EchoStateRegressor(BaseEchoStateRegressor):
         self,
         *,
         n_units: int = 200,
-        leak_rate: Any = 1.0,
-        spectral_radius: float = 0.9,
-        input_scaling: Any = 0.2,
-        bias_scaling: float = 0.7,
+        leak_rate: Any = "auto",
+        spectral_radius: float | str = "auto",
+        input_scaling: Any = "auto",
+        bias_scaling: float | str = "auto",
         alpha: float | str = "auto",
+        feedback: bool = False,
         washout: int | str = "auto",
         n_layers: int = 1,
         reservoir_weights: Any = "orthogonal",
@@ -160,6 +186,7 @@ class EchoStateRegressor(BaseEchoStateRegressor):
         self.input_scaling = input_scaling
         self.bias_scaling = bias_scaling
         self.alpha = alpha
+        self.feedback = feedback
         self.washout = washout
         self.n_layers = n_layers
         self.reservoir_weights = reservoir_weights
@@ -178,7 +205,7 @@ class EchoStateRegressor(BaseEchoStateRegressor):
 
     @atomic
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Draw the reservoir, run it through X from a state of zeros, and fit the readout.
+        """Draw the reservoir, run it through X from rest, and fit the readout.
 
         Parameters
         ----------
@@ -194,18 +221,18 @@ class EchoStateRegressor(BaseEchoStateRegressor):
         self
         """
         self._validate_params()
-        self._fit_moments(self._examples(X, y, sample_weight, reset=True), self.alpha)
+        self._open(self._examples(X, y, sample_weight, reset=True), is_stream=False)
         self._require_observations()
         self._solve(self.alpha)
-        self.opening_: list[Floats] | None = None
         return self
 
     @atomic
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from the rows that follow those seen so far, in constant memory.
 
-        The result is that of one `fit` on all rows, given the same scaling and washout. Those
-        are settled by `fit`, or else once the calls have brought 30 rows.
+        The result is that of one `fit` on all rows, given the same scaling, washout and settings.
+        The first two are settled by `fit`, or else once the calls have brought 30 rows. What is
+        "auto" is chosen anew as the rows grow, up to 1,000 observations, and is then kept.
 
         Parameters
         ----------
@@ -223,36 +250,61 @@ class EchoStateRegressor(BaseEchoStateRegressor):
         if first:
             self._open(examples)
         else:
-            opening, batch = self.opening_, examples.batch
+            opening, batch, fed = self.opening_, examples.batch, examples.targets[:, : self._n_fed]
             known = self._positions(batch)
-            self._scale_changed_columns(batch.inputs)
-            starts, washout = self._states_at(known, 0.0), self._washout(batch, known)
-            self._move_on(batch, known, self._learn(examples, starts, washout, self.alpha))
+            starts = self._states_at(known, self.first_state_)
+            if self._n_fed:
+                fed = self._simulate(batch, starts, self.readout_, fed)[0]
+            self._scale_changed_columns(fed, batch.inputs)
+            washout = self._washout(batch, known)
+            self._move_on(batch, known, self._learn(examples, fed, starts, washout, self.alpha))
             if opening is not None and len(self.sequence_ids_) == 1:
                 self._reopen(opening, examples)
         self._solve(self.alpha)
         return self
 
-    def _scale_changed_columns(self, inputs: Floats) -> None:
+    @property
+    def _searches(self) -> bool:
+        return is_auto(self.leak_rate) or is_auto(self.alpha)
+
+    def _scale_changed_columns(self, fed: Floats, inputs: Floats) -> None:
         """Take up columns that were constant so far, and so were zero under any scale."""
         center, scale = self.reservoir_.center, self.reservoir_.scale
-        if np.isinf(scale).any():
-            change = np.abs(inputs - center).max(axis=0)
+        unscaled = np.isinf(scale)
+        unscaled[self._n_fed :] &= ~self.ignored_features_
+        if unscaled.any():
+            change = np.abs(np.hstack([fed, inputs]) - center).max(axis=0)
             size = np.where(change > 0, np.maximum(change, np.abs(center)), np.inf)
-            self.reservoir_ = replace(self.reservoir_, scale=np.where(np.isinf(scale), size, scale))
+            self.reservoir_ = replace(self.reservoir_, scale=np.where(unscaled, size, scale))
 
-    def _open(self, examples: Examples) -> None:
-        """Start a stream, and keep its rows while they are too few to settle its scaling."""
+    def _open(self, examples: Examples, is_stream: bool = True) -> None:
+        """Start again, and keep the rows while they are too few to settle scaling and search."""
         self._fit_moments(examples, self.alpha)
-        short = len(examples.y) < _OPENING_ROWS
-        self.opening_ = [part.copy() for part in _parts(examples)] if short else None
+        self.n_samples_settled_ = n_rows = len(examples.y)
+        is_open = len(self.sequence_ids_) == 1 and (
+            (is_stream and n_rows < _OPENING_ROWS) or self._may_search_again(examples)
+        )
+        self.opening_ = [part.copy() for part in _parts(examples)] if is_open else None
+
+    def _may_search_again(self, examples: Examples) -> bool:
+        return (
+            self._searches
+            and len(examples.y) < _MOST_KEPT_ROWS
+            and (~np.isnan(examples.targets)).any(axis=1).sum() < _SETTLED_OBSERVATIONS
+        )
 
     def _reopen(self, opening: list[Floats], examples: Examples) -> None:
-        inputs, targets, weights = map(np.concatenate, zip(opening, _parts(examples), strict=True))
+        parts = list(map(np.concatenate, zip(opening, _parts(examples), strict=True)))
+        inputs, targets, weights = parts
         batch = Batch(inputs, np.array([0, len(inputs)]), examples.batch.rows)
-        times = self.times_
-        self._open(Examples(batch, targets.reshape(-1, *self.target_shape_), weights))
-        self.times_ = times or self.times_
+        examples = Examples(batch, targets.reshape(-1, *self.target_shape_), weights)
+        settled = self.n_samples_settled_
+        if _OPENING_ROWS <= settled > len(inputs) / _GROWTH and self._may_search_again(examples):
+            self.opening_ = parts
+            return
+        times, ids = self.times_, self.sequence_ids_
+        self._open(examples)
+        self.times_, self.sequence_ids_ = times or self.times_, ids
 
     def _move_on(self, batch: Batch, known: Ints, ends: Floats) -> None:
         super()._move_on(batch, known, ends)

@@ -1,9 +1,10 @@
 """Learning and prediction, shared by the regressor and its cross-validated twin."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,16 +12,15 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import check_array, check_consistent_length, check_scalar
 
+from skreservoir._base import atomic
 from skreservoir._compat import check_sample_weight
 from skreservoir._data.targets import in_order_of
-from skreservoir._echo_state.base import seed_from, washout_rows
+from skreservoir._echo_state.base import is_auto, reservoir_of, seed_from, washout_rows
+from skreservoir._echo_state.design import Choice, choose, output_limits
 from skreservoir._echo_state.sequences import FLOAT_TYPES, Batch, SequenceEstimator, with_rows
 from skreservoir._limits import MAX_HORIZON
 from skreservoir._reservoir import Accumulator, Moments, Readout, accumulate
-from skreservoir._typing import Floats, Ints
-
-# A free run is held within this many ranges of the training targets, on either side of them.
-_FREE_RUN_MARGIN = 3
+from skreservoir._typing import Bools, Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -37,15 +37,23 @@ class Examples:
 
 
 class BaseEchoStateRegressor(MultiOutputMixin, RegressorMixin, SequenceEstimator):
-    """Everything but the choice of settings."""
+    """Everything but the choice of settings.
+
+    With feedback, the reservoir's inputs are the last outputs and then X, and each sequence's
+    state is the units' states and then its last outputs.
+    """
 
     washout: int | str
     solver: str
     fit_intercept: bool
     state_noise: float
     forgetting: float
+    feedback: bool
     random_state: Any
     readout_: Readout
+    alpha_: float | Floats
+    first_state_: Floats
+    saturation_: Bools | None
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict for the rows that follow those seen so far, leaving the model as it is.
@@ -61,6 +69,36 @@ class BaseEchoStateRegressor(MultiOutputMixin, RegressorMixin, SequenceEstimator
         """
         batch = self._read(X)
         return self._like_y(self._outputs(batch, self.readout_), batch)
+
+    @atomic
+    def update(self, X: Any, y: Any = None) -> Self:
+        """Advance the state through the rows of X, without learning from them.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows that follow those seen so far. A new sequence starts afresh.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets), default=None
+            With ``feedback=True``, the outputs to feed back. Where it is NaN or None, the model's
+            own predictions are fed back. Without feedback the state does not depend on it.
+
+        Returns
+        -------
+        self
+        """
+        if y is None or not (self.__sklearn_is_fitted__() and self._n_fed):
+            batch, targets = self._read(X), None
+        else:
+            examples = self._examples(X, y, None)
+            batch, targets = examples.batch, examples.targets
+        known = self._positions(batch)
+        starts = self._states_at(known, self._fresh_states(batch))
+        if self._n_fed:
+            ends = self._simulate(batch, starts, self.readout_, targets)[1]
+        else:
+            ends = self.reservoir_.advance(batch.inputs, batch.bounds, starts)
+        self._move_on(batch, known, ends)
+        return self
 
     def generate(self, X: Any, n_steps: int) -> np.ndarray:
         """Run through X, then on without input, each output becoming the next input.
@@ -83,6 +121,8 @@ class BaseEchoStateRegressor(MultiOutputMixin, RegressorMixin, SequenceEstimator
         check_scalar(n_steps, "n_steps", Integral, min_val=1, max_val=MAX_HORIZON)
         batch = self._read(X)
         n_targets = len(self.target_center_)
+        if self._n_fed:
+            raise ValueError("With feedback=True, predict already runs on the model's own outputs.")
         if self.n_features_in_ != n_targets or len(batch.ids) > 1:
             raise ValueError(
                 "generate feeds outputs back as inputs, so it needs one sequence and as many "
@@ -90,8 +130,7 @@ class BaseEchoStateRegressor(MultiOutputMixin, RegressorMixin, SequenceEstimator
                 f"target(s) and {self.n_features_in_} column(s). Use EchoStateForecaster instead."
             )
         inputs = np.vstack([batch.inputs, np.full((n_steps - 1, n_targets), np.nan)])
-        margin = _FREE_RUN_MARGIN * np.ptp(self.target_range_, axis=0)
-        limits = self.target_range_ + np.array([[-1], [1]]) * margin
+        limits = output_limits(self.target_range_, self.saturation_, closed=True)
         outputs, _ = self.reservoir_.predict(
             inputs, self.readout_, starts=self._starts(batch), limits=limits
         )
@@ -125,8 +164,59 @@ class BaseEchoStateRegressor(MultiOutputMixin, RegressorMixin, SequenceEstimator
         """A float, or of shape (n_targets,)."""
         return self.readout_.intercept.reshape(self.target_shape_)[()]
 
+    @property
+    def feedback_weights_(self) -> Floats:
+        """Of shape (n_units, n_targets), with no columns unless there is feedback."""
+        return self.reservoir_.input_weights[: self._n_fed].T.copy()
+
+    @property
+    def leak_rate_(self) -> Floats:
+        """That of each unit, of shape (n_layers * n_units,)."""
+        return self.reservoir_.leak.flatten()
+
+    @property
+    def _n_fed(self) -> int:
+        return len(self.reservoir_.input_weights) - self.n_features_in_
+
+    def _first_states(self, batch: Batch) -> Floats:
+        return self.first_state_
+
+    def _fresh_states(self, batch: Batch) -> Floats:
+        # A searched readout may be keen enough to see that no input leads to the mean state.
+        is_at_rest = self.first_state_[: self.reservoir_.n_states].any()
+        return self.first_state_ if is_at_rest else self.mean_state_
+
+    def _driven(self, batch: Batch) -> tuple[Floats, Floats]:
+        starts = self._starts(batch)
+        if not self._n_fed:
+            return batch.inputs, starts
+        outputs = self._simulate(batch, starts, self.readout_)[0]
+        return _after(outputs, batch, starts), starts[..., : self.reservoir_.n_states]
+
     def _outputs(self, batch: Batch, readout: Readout) -> Floats:
-        return self.reservoir_.predict(batch.inputs, readout, batch.bounds, self._starts(batch))[0]
+        starts = self._starts(batch)
+        if self._n_fed:
+            return self._simulate(batch, starts, readout)[0]
+        outputs = self.reservoir_.predict(batch.inputs, readout, batch.bounds, starts)[0]
+        if self.saturation_ is not None:
+            outputs = outputs.clip(*output_limits(self.target_range_, self.saturation_, False))
+        return outputs
+
+    def _simulate(
+        self, batch: Batch, starts: Floats, readout: Readout, targets: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        """`targets` with the closed loop's outputs in place of each NaN, and the end states."""
+        if targets is None:
+            targets = np.full((len(batch.inputs), self._n_fed), np.nan)
+        outputs, ends = self.reservoir_.predict(
+            _after(targets, batch, starts),
+            readout,
+            batch.bounds,
+            starts[..., : self.reservoir_.n_states],
+            limits=np.nan_to_num(output_limits(self.target_range_, self.saturation_, closed=True)),
+        )
+        outputs = np.where(np.isnan(targets), outputs, targets)
+        return outputs, np.hstack([ends, outputs[batch.bounds[1:] - 1]])
 
     def _like_y(self, outputs: Floats, batch: Batch) -> np.ndarray:
         dtype = np.promote_types(batch.inputs.dtype, self.target_dtype_)
@@ -163,7 +253,23 @@ class BaseEchoStateRegressor(MultiOutputMixin, RegressorMixin, SequenceEstimator
     def _fit_moments(self, examples: Examples, alpha: float | str, **settings: Any) -> None:
         """Start again from `examples`, up to but not including the solve for the readout."""
         batch, targets = examples.batch, examples.targets
-        self._begin(batch, **settings)
+        fed = self._completed(examples, alpha, settings) if self.feedback else targets[:, :0]
+        if self.feedback:
+            batch = replace(batch, inputs=_after(fed, batch, fed.mean(axis=0)))
+        scaling = self._scaling(batch.inputs)
+        choice = None
+        if self._searches:
+            choice = choose(self, batch.inputs, batch.bounds, targets, examples.weights, scaling)
+        if choice is None:
+            settings |= {"center": scaling[0], "scale": scaling[1], "n_fed": fed.shape[1]}
+            reservoir = reservoir_of(self, self.n_features_in_, **settings)
+            ignored = np.zeros(self.n_features_in_, bool)
+            choice = Choice(reservoir, np.zeros(reservoir.n_states), None, ignored, None)
+        self._begin(batch, choice.reservoir)
+        self.penalties_ = choice.penalties if is_auto(alpha) else None
+        self.ignored_features_, self.saturation_ = choice.ignored, choice.saturation
+        self.first_state_ = np.concatenate([choice.start, batch.inputs[0, : fed.shape[1]]])
+
         self.target_shape_, self.target_dtype_ = examples.y.shape[1:], examples.y.dtype.name
         self.target_range_: Floats = np.full((2, targets.shape[1]), np.nan)
         self.moments_: list[Moments] = []
@@ -171,7 +277,25 @@ class BaseEchoStateRegressor(MultiOutputMixin, RegressorMixin, SequenceEstimator
         lengths = np.diff(batch.bounds)
         washout = washout_rows(self.washout, self.reservoir_, lengths, strict=False)
         self.washout_left_ = np.maximum(washout - lengths, 0)
-        self.states_ = self._learn(examples, None, washout, alpha)
+        self.states_ = self._learn(examples, fed, self.first_state_, washout, alpha)
+
+    @property
+    def _searches(self) -> bool:
+        """Whether `fit` chooses anything by validation in blocks."""
+        return False
+
+    def _completed(self, examples: Examples, alpha: float | str, settings: Any) -> Floats:
+        """The targets to feed back in a first fit. A model without feedback fills their gaps."""
+        targets = examples.targets.astype(np.float64)
+        if not (missing := np.isnan(targets)).any():
+            return targets
+        plain, batch = copy(self), examples.batch
+        plain.feedback = False
+        plain._fit_moments(examples, alpha, **settings)
+        plain._solve(alpha)
+        model = plain.reservoir_.predict
+        filling = model(batch.inputs, plain.readout_, batch.bounds, plain.first_state_)[0]
+        return np.where(missing, filling, targets)
 
     def _washout(self, batch: Batch, known: Ints) -> Ints:
         """The rows of washout that each sequence of a later call has still to go through."""
@@ -193,10 +317,12 @@ class BaseEchoStateRegressor(MultiOutputMixin, RegressorMixin, SequenceEstimator
             )
 
     def _learn(
-        self, examples: Examples, starts: Floats | None, washout: Ints, alpha: float | str
+        self, examples: Examples, fed: Floats, starts: Floats, washout: Ints, alpha: float | str
     ) -> Floats:
-        """Add `examples` to the moments, and return the end states."""
+        """Add `examples` to the moments, with `fed` as their outputs. Return the end states."""
         batch, targets, weights = examples.batch, examples.targets, examples.weights
+        n_states = self.reservoir_.n_states
+        inputs = _after(fed, batch, starts) if self._n_fed else batch.inputs
         missing, n_targets = np.isnan(targets), targets.shape[1]
         counted = ~missing if weights is None else ~missing & (weights > 0)[:, None]
         self._note_range(targets, counted)
@@ -209,6 +335,8 @@ class BaseEchoStateRegressor(MultiOutputMixin, RegressorMixin, SequenceEstimator
 
         self.moments_, size = [], n_targets // len(earlier)
         least = np.inf if isinstance(alpha, str) else alpha
+        if self._n_fed and self.penalties_ is not None:
+            least = self.penalties_.min()
         noise = self.state_noise
         seed = seed_from(self.random_state) if noise else 0
         for first, start in zip(range(0, n_targets, size), earlier, strict=True):
@@ -219,10 +347,10 @@ class BaseEchoStateRegressor(MultiOutputMixin, RegressorMixin, SequenceEstimator
             ends = accumulate(
                 self.reservoir_,
                 accumulator,
-                batch.inputs,
+                inputs,
                 targets[:, columns],
                 batch.bounds,
-                starts,
+                starts[..., :n_states],
                 washout=washout,
                 weights=kept if weights is None else weights * kept,
                 target_center=np.nan_to_num(self.target_center_[columns]),
@@ -238,8 +366,9 @@ class BaseEchoStateRegressor(MultiOutputMixin, RegressorMixin, SequenceEstimator
             )
         self.n_samples_seen_ += len(targets)
         totals = self.moments_[0].totals
-        self.mean_state_ = totals[1 : 1 + self.reservoir_.n_states] / (totals[0] or 1.0)
-        return ends
+        means = totals[1 : 1 + n_states] / (totals[0] or 1.0)
+        self.mean_state_ = np.concatenate([means, self.first_state_[n_states:]])
+        return np.concatenate([ends, fed[batch.bounds[1:] - 1]], axis=1)
 
     def _note_range(self, targets: Floats, counted: np.ndarray) -> None:
         """Widen the targets' range. They are measured from its first midpoint, to keep digits."""
@@ -253,7 +382,10 @@ class BaseEchoStateRegressor(MultiOutputMixin, RegressorMixin, SequenceEstimator
         self.target_center_: Floats = middle
 
     def _solve(self, alpha: float | str) -> None:
-        if isinstance(alpha, str):
+        if is_auto(alpha) and (penalties := self.penalties_) is not None:
+            readouts = [each.solve_each(penalties, self.fit_intercept) for each in self.moments_]
+            self.alpha_, self.readout_ = float(penalties[0]), self._joined(readouts)
+        elif isinstance(alpha, str):
             solved = [moments.solve_likeliest(self.fit_intercept) for moments in self.moments_]
             chosen, parts = zip(*solved, strict=True)
             self.alpha_ = chosen[0] if len(set(chosen)) == 1 else np.array(chosen)
@@ -269,6 +401,13 @@ class BaseEchoStateRegressor(MultiOutputMixin, RegressorMixin, SequenceEstimator
         """The readout of all targets in their own units, from one for each item of ``moments_``."""
         readout = Readout.joined(parts)
         return Readout(readout.coef, readout.intercept + np.nan_to_num(self.target_center_))
+
+
+def _after(outputs: Floats, batch: Batch, starts: Floats) -> Floats:
+    """The rows of `batch`, each led by the outputs of the row before, or by those in `starts`."""
+    earlier = np.roll(outputs, 1, axis=0)
+    earlier[batch.bounds[:-1]] = starts[..., -outputs.shape[1] :]
+    return np.hstack([earlier, batch.inputs])
 
 
 def observed_r2(examples: Examples, outputs: Floats) -> Floats:

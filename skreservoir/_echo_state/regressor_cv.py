@@ -13,8 +13,8 @@ from sklearn.utils import indexable
 from sklearn.utils.parallel import Parallel, delayed
 
 from skreservoir._base import atomic
-from skreservoir._compat import accepts_sample_weight, safe_indexing
-from skreservoir._echo_state.base import seed_from
+from skreservoir._compat import StrOptions, accepts_sample_weight, safe_indexing
+from skreservoir._echo_state.base import STANDARD, is_auto, seed_from
 from skreservoir._echo_state.regressor import EchoStateRegressor
 from skreservoir._echo_state.regressor_base import BaseEchoStateRegressor, Examples, observed_r2
 from skreservoir._reservoir import Readout
@@ -26,6 +26,11 @@ _SEARCHED = {
     "input_scalings": "input_scaling",
     "leak_rates": "leak_rate",
     "spectral_radii": "spectral_radius",
+}
+_WIDE_GRID = {
+    "leak_rate": (0.01, 0.03, 0.1, 0.3, 1.0),
+    "spectral_radius": (0.5, 0.9),
+    "input_scaling": (0.02, 0.2, 1.0),
 }
 _FIXED = {
     name: constraint
@@ -42,11 +47,13 @@ class EchoStateRegressorCV(BaseEchoStateRegressor):
 
     Parameters
     ----------
-    leak_rates : sequence, default=(0.1, 0.3, 1.0)
-    spectral_radii : sequence, default=(0.9,)
-    input_scalings : sequence, default=(0.2,)
+    leak_rates : sequence or "auto", default="auto"
+        The candidates for `leak_rate`. "auto" means (0.01, 0.03, 0.1, 0.3, 1.0).
+    spectral_radii, input_scalings : sequence or "auto", default="auto"
+        The candidates for `spectral_radius` and `input_scaling`. "auto" means (0.5, 0.9) and
+        (0.02, 0.2, 1.0) with ``leak_rates="auto"``, and otherwise 0.9 and 0.2 alone.
     alphas : sequence of float, default=(1e-8, 1e-6, 1e-4, 1e-2, 1.0, 100.0)
-        The candidates for `leak_rate`, `spectral_radius`, `input_scaling` and `alpha`.
+        The candidates for `alpha`.
     cv : int, splitter or iterable, default=None
         A number means a ``TimeSeriesSplit`` of that many folds, and None one of five, or of as
         many as have two rows to test on. A fold is left out if NaN or weights of zero leave a
@@ -55,8 +62,8 @@ class EchoStateRegressorCV(BaseEchoStateRegressor):
         As in ``GridSearchCV``, for one metric. None means R².
     n_jobs : int, default=None
         Settings and folds to work on at once, under joblib.
-    n_units, bias_scaling, washout, n_layers, reservoir_weights, input_weights, activation, \
-leak_inside, scale_inputs, include_inputs, squared_states, state_noise, fit_intercept, \
+    n_units, bias_scaling, feedback, washout, n_layers, reservoir_weights, input_weights, \
+activation, leak_inside, scale_inputs, include_inputs, squared_states, state_noise, fit_intercept, \
 forgetting, solver, start, random_state
         As in :class:`EchoStateRegressor`.
 
@@ -86,7 +93,8 @@ forgetting, solver, start, random_state
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **_FIXED,
-        **{name: ["array-like"] for name in _SEARCHED},
+        **{name: ["array-like", StrOptions({"auto"})] for name in _SEARCHED},
+        "alphas": ["array-like"],
         "cv": ["cv_object"],
         "scoring": [str, callable, None],
         "n_jobs": [Integral, None],
@@ -95,15 +103,16 @@ forgetting, solver, start, random_state
     def __init__(
         self,
         *,
-        leak_rates: Any = (0.1, 0.3, 1.0),
-        spectral_radii: Any = (0.9,),
-        input_scalings: Any = (0.2,),
+        leak_rates: Any = "auto",
+        spectral_radii: Any = "auto",
+        input_scalings: Any = "auto",
         alphas: Any = (1e-8, 1e-6, 1e-4, 1e-2, 1.0, 100.0),
         cv: Any = None,
         scoring: Any = None,
         n_jobs: int | None = None,
         n_units: int = 200,
-        bias_scaling: float = 0.7,
+        bias_scaling: float | str = "auto",
+        feedback: bool = False,
         washout: int | str = "auto",
         n_layers: int = 1,
         reservoir_weights: Any = "orthogonal",
@@ -129,6 +138,7 @@ forgetting, solver, start, random_state
         self.n_jobs = n_jobs
         self.n_units = n_units
         self.bias_scaling = bias_scaling
+        self.feedback = feedback
         self.washout = washout
         self.n_layers = n_layers
         self.reservoir_weights = reservoir_weights
@@ -199,13 +209,16 @@ forgetting, solver, start, random_state
         search = ("best_", "cv_results_", "n_splits_")
         state = {name: value for name, value in vars(self).items() if name.endswith("_")}
         model.__dict__.update({n: v for n, v in state.items() if not n.startswith(search)})
-        model.opening_ = None
+        model.opening_, model.n_samples_settled_ = None, self.n_samples_seen_
         return model
 
     def _grid(self) -> dict[str, list[Any]]:
         grid = {}
         for plural, name in _SEARCHED.items():
-            grid[name] = list(getattr(self, plural))
+            values = getattr(self, plural)
+            if is_auto(values):
+                values = _WIDE_GRID[name] if is_auto(self.leak_rates) else [STANDARD[name]]
+            grid[name] = list(values)
             if not grid[name] or any(isinstance(value, str) for value in grid[name]):
                 raise ValueError(f"{plural} must hold at least one value, and only numbers.")
             for value in grid[name]:
@@ -277,12 +290,15 @@ def _score_fold(
 ) -> Floats:
     """The test score of each alpha, from one pass over the training rows and one over the test."""
     train, test = ([None if a is None else safe_indexing(a, rows) for a in data] for rows in fold)
-    model = _Candidate(**parameters)
+    model = _Candidate(**parameters, alpha=min(alphas))
     model._fit_moments(model._examples(*train, reset=True), min(alphas))
     model._require_observations()
     readouts = model._readouts(alphas)
     examples = model._examples(*test)
-    outputs = model._outputs(examples.batch, Readout.joined(readouts))
+    if model.feedback:
+        outputs = np.hstack([model._outputs(examples.batch, readout) for readout in readouts])
+    else:
+        outputs = model._outputs(examples.batch, Readout.joined(readouts))
     outputs = outputs.reshape(len(outputs), len(alphas), -1)
     if scorer is None:
         return observed_r2(examples, outputs)

@@ -1,6 +1,8 @@
 """What the row-wise estimators share: reading X as sequences, and the state that each is in."""
 
 from dataclasses import dataclass
+from functools import cache
+from inspect import signature
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +10,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skreservoir._base import Estimator, atomic
-from skreservoir._compat import StrOptions
+from skreservoir._compat import StrOptions, validate_parameter_constraints
 from skreservoir._echo_state.base import (
     reservoir_of,
     warn_unless_start_is_forgotten,
@@ -81,13 +83,13 @@ class SequenceEstimator(Estimator):
     @property
     def reservoir_weights_(self) -> Floats:
         """W, of shape (n_units, n_units), or (n_layers, n_units, n_units) with several layers."""
-        matrices = self.reservoir_.recurrent.dense()
+        matrices = self.reservoir_.matrices()
         return matrices[0] if len(matrices) == 1 else matrices
 
     @property
     def input_weights_(self) -> Floats:
         """W_in, of shape (n_units, n_features)."""
-        return self.reservoir_.input_weights.T.copy()
+        return self.reservoir_.input_weights[-self.n_features_in_ :].T.copy()
 
     @property
     def bias_(self) -> Floats:
@@ -96,6 +98,13 @@ class SequenceEstimator(Estimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return "states_" in vars(self)
+
+    def _validate_params(self) -> None:
+        """Only those that differ from their defaults: all would take a fifth of a small fit."""
+        given, name = vars(self), type(self).__name__
+        defaults = _defaults(type(self))  # type: ignore[arg-type]
+        changed = {key: given[key] for key in defaults if given[key] is not defaults[key]}
+        validate_parameter_constraints(self._parameter_constraints, changed, caller_name=name)
 
     def _read(self, X: Any, y: Any = None, *, reset: bool = False) -> Batch:
         """Validate X. `y` only has its index checked; `reset` is for a new fit."""
@@ -146,13 +155,26 @@ class SequenceEstimator(Estimator):
                 ) from error
             raise
 
-    def _begin(self, batch: Batch, **overrides: Any) -> None:
-        """Draw the reservoir for the first rows, and forget all earlier sequences."""
-        center, scale = standardisation(batch.inputs) if self.scale_inputs else (0.0, 1.0)
-        n_inputs = batch.inputs.shape[1]
-        self.reservoir_ = reservoir_of(self, n_inputs, center=center, scale=scale, **overrides)
+    def _scaling(self, inputs: Floats) -> tuple[Floats, Floats]:
+        n_inputs = inputs.shape[1]
+        return (
+            standardisation(inputs)
+            if self.scale_inputs
+            else (np.zeros(n_inputs), np.ones(n_inputs))
+        )
+
+    def _begin(self, batch: Batch, reservoir: Reservoir | None = None) -> None:
+        """Take a reservoir, or draw one for the first rows, and forget all earlier sequences."""
+        if reservoir is None:
+            center, scale = self._scaling(batch.inputs)
+            reservoir = reservoir_of(self, len(center), center=center, scale=scale)
+        self.reservoir_ = reservoir
         self.sequence_ids_, self.times_ = batch.ids, start_times(batch.rows)
         warn_unless_start_is_forgotten(self.reservoir_, batch.inputs)
+
+    def _driven(self, batch: Batch) -> tuple[Floats, Floats]:
+        """All that the reservoir hears in a call that changes nothing, and its starts."""
+        return batch.inputs, self._starts(batch)
 
     def _starts(self, batch: Batch) -> Floats:
         """The states from which a call that changes nothing runs its sequences."""
@@ -195,6 +217,11 @@ class SequenceEstimator(Estimator):
         self.states_ = with_rows(self.states_, known, ends)
         new = [name for name, position in zip(batch.ids, known, strict=True) if position < 0]
         self.sequence_ids_ = self.sequence_ids_ + new
+
+
+@cache
+def _defaults(cls: type) -> dict[str, Any]:
+    return {name: parameter.default for name, parameter in signature(cls).parameters.items()}
 
 
 def with_rows(table: np.ndarray, known: Ints, rows: np.ndarray) -> np.ndarray:

@@ -137,8 +137,8 @@ class ReservoirTransformer(SequenceTransformer):
         x <- (1 - a) x + a f(W_in u + W x + b)
 
     Training starts from zeros, and `transform` continues from the state in which it ended. The
-    states are those of an :class:`EchoStateRegressor` with the same settings. Every row is
-    returned, so give the first few a weight of zero in the readout if they should wash out.
+    states are those of an :class:`EchoStateRegressor` with the same numbers as settings. Every row
+    is returned, so give the first few a weight of zero in the readout if they should wash out.
 
     Parameters
     ----------

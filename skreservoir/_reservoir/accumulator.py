@@ -10,6 +10,17 @@ from skreservoir._reservoir.readout import GRAM_FLOOR, Moments
 from skreservoir._typing import Floats
 
 
+def readout_columns(n_features: int, n_targets: int) -> int:
+    """The width of a readout's moments, which must be within the limit."""
+    size = 1 + n_features + n_targets
+    if size > MAX_READOUT_COLUMNS:
+        raise ValueError(
+            f"The readout would have {size:,} columns, over the limit of "
+            f"{MAX_READOUT_COLUMNS:,}. Use fewer units or columns, or no squared_states."
+        )
+    return size
+
+
 class Accumulator:
     """Gathers `Moments` chunk by chunk, on top of `start` if that is given.
 
@@ -29,12 +40,7 @@ class Accumulator:
     ) -> None:
         self._n_features, self._n_targets = n_features, n_targets
         self._solver, self._alpha = solver, alpha
-        size = 1 + n_features + n_targets
-        if size > MAX_READOUT_COLUMNS:
-            raise ValueError(
-                f"The readout would have {size:,} columns, over the limit of "
-                f"{MAX_READOUT_COLUMNS:,}. Use fewer units or columns, or no squared_states."
-            )
+        size = readout_columns(n_features, n_targets)
         self._matrix, self._is_factor, self._squared_weight = np.zeros((size, size)), False, 0.0
         if start is not None:
             self._become(start)

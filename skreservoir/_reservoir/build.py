@@ -29,15 +29,16 @@ def make_reservoir(
     include_inputs: bool = False,
     center: Any = 0.0,
     scale: Any = 1.0,
-    seed: int = 0,
+    seed: int | tuple[int, int] = 0,
+    n_fed: int = 0,
 ) -> Reservoir:
-    """Draw a reservoir. Each matrix has its own stream, so no setting redraws another's matrix."""
-    if n_units * n_layers > MAX_UNITS:
-        raise ValueError(
-            f"n_units * n_layers is {n_units * n_layers:,}, over the limit of {MAX_UNITS:,}. "
-            "Use fewer units or layers."
-        )
-    recurrent_rng, link_rng, input_rng, bias_rng = np.random.default_rng(seed).spawn(4)
+    """Draw a reservoir. Each matrix has its own stream, so no setting redraws another's matrix.
+
+    `n_fed` further inputs, for fed-back outputs, come before the others.
+    """
+    count_states(n_units, n_layers)
+    recurrent_rng, input_rng, bias_rng = (_stream(seed, number) for number in (0, 2, 3))
+    link_rng = _stream(seed, 1) if n_layers > 1 else recurrent_rng
 
     if isinstance(reservoir_weights, str):
         draw = MATRICES[reservoir_weights]
@@ -57,6 +58,10 @@ def make_reservoir(
     else:
         weights = _given("input_weights", input_weights, (n_units, n_inputs), "n_inputs").T.copy()
 
+    if n_fed:
+        bound = np.mean(input_scaling) / np.sqrt(n_fed)
+        weights = np.vstack([input_rng.uniform(-bound, bound, (n_fed, n_units)), weights])
+
     leak = _spread(
         "leak_rate", leak_rate, (n_layers, n_units), "one for each unit, or a column of one a layer"
     )
@@ -69,8 +74,8 @@ def make_reservoir(
         input_weights=weights,
         bias=bias_scaling * bias_rng.uniform(-1, 1, (n_layers, n_units)),
         leak=leak,
-        center=np.full(n_inputs, center, dtype=np.float64),
-        scale=np.full(n_inputs, scale, dtype=np.float64),
+        center=np.full(len(weights), center, dtype=np.float64),
+        scale=np.full(len(weights), scale, dtype=np.float64),
         activation=activation,
         leak_inside=bool(leak_inside),
         squared=bool(squared_states),
@@ -78,6 +83,21 @@ def make_reservoir(
         radius=radius,
         contracts=bool(contracts),
     )
+
+
+def count_states(n_units: int, n_layers: int) -> int:
+    """The number of states, which must be within the limit."""
+    if n_units * n_layers > MAX_UNITS:
+        raise ValueError(
+            f"n_units * n_layers is {n_units * n_layers:,}, over the limit of {MAX_UNITS:,}. "
+            "Use fewer units or layers."
+        )
+    return n_units * n_layers
+
+
+def _stream(seed: int | tuple[int, int], number: int) -> np.random.Generator:
+    """One child of ``default_rng(seed).spawn``, without the cost of its parent and siblings."""
+    return np.random.Generator(np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(number,))))
 
 
 def _given(name: str, matrix: Any, shape: tuple[int, int], columns: str) -> Floats:

@@ -56,6 +56,8 @@ def _advance(
     link_gather: np.ndarray,
     link_stride: int,
     link_values: Floats,
+    relay_from: Floats,
+    relay_to: Floats,
     input_weights: Floats,
     bias: Floats,
     leak: Floats,
@@ -104,6 +106,10 @@ def _advance(
                 if layer == 0:
                     for j in range(n_inputs):
                         weights, value = input_weights[j], u[j]
+                        for i in range(n_units):
+                            drive[i] += weights[i] * value
+                    for j in range(len(relay_from)):
+                        weights, value = relay_to[j], _dot(relay_from[j], x)
                         for i in range(n_units):
                             drive[i] += weights[i] * value
                 else:
@@ -162,7 +168,8 @@ def compiled_advance() -> Any:
     written, whole, flag = types.float64[:, ::1], types.int64, types.boolean
     bands = given(2, types.uint32), whole, given(3)
     signature = (
-        *(*bands, *bands, given(2), given(2), given(2), given(1), given(1)),
+        *(*bands, *bands, given(2), given(2)),
+        *(given(2), given(2), given(2), given(1), given(1)),
         *(whole, flag, flag, flag),
         *(given(2), given(1, whole), written, written, whole, given(2)),
         *(given(2), given(1), given(3), written),

@@ -105,6 +105,18 @@ class Moments:
         """The readout that scikit-learn's ``Ridge`` would fit."""
         return self.solve_path([alpha], fit_intercept)[0]
 
+    def solve_each(self, penalties: Floats, fit_intercept: bool = True) -> Readout:
+        """With a penalty for each feature. A Gram matrix takes none below its rounding."""
+        if not self.is_factor:
+            penalties = np.maximum(penalties, GRAM_FLOOR * self.trace)
+        scales = np.ones(len(self.matrix))
+        scales[1 : 1 + self.n_features] = penalties**-0.5
+        matrix = self.matrix * scales
+        if not self.is_factor:
+            matrix *= scales[:, None]
+        readout = replace(self, matrix=matrix).solve(1.0, fit_intercept)
+        return Readout(readout.coef * penalties**-0.5, readout.intercept)
+
     def solve_path(
         self, alphas: Sequence[float] | Floats, fit_intercept: bool = True
     ) -> list[Readout]:

@@ -48,6 +48,9 @@ class Reservoir:
         The spectral radius, or NaN for a matrix that the user gave.
     contracts : bool
         Whether the matrices are known to shrink every vector, so that any start is forgotten.
+    relay : pair of ndarray, or None
+        ``relay[1].T @ relay[0]`` is a further part of the first layer's matrix, of low rank. It
+        reads only the leading units, and has the shapes (rank, n_leading) and (rank, n_units).
     """
 
     recurrent: Bands
@@ -63,6 +66,7 @@ class Reservoir:
     with_inputs: bool
     radius: float
     contracts: bool
+    relay: tuple[Floats, Floats] | None = None
 
     @property
     def n_inputs(self) -> int:
@@ -75,6 +79,13 @@ class Reservoir:
     @property
     def n_features(self) -> int:
         return self.n_states * (1 + self.squared) + self.n_inputs * self.with_inputs
+
+    def matrices(self) -> Floats:
+        """The recurrent weights, of shape (n_layers, n_units, n_units)."""
+        matrices = self.recurrent.dense()
+        if self.relay is not None:
+            matrices[0, :, : self.relay[0].shape[1]] += self.relay[1].T @ self.relay[0]
+        return matrices
 
     def advance(
         self, inputs: Floats, bounds: Ints | None = None, starts: Floats | None = None
@@ -176,6 +187,7 @@ class Reservoir:
         compiled_advance()(
             *(self.recurrent.gather, self.recurrent.stride, self.recurrent.values),
             *(self.links.gather, self.links.stride, self.links.values),
+            *(self.relay or (_NO_ROWS, _NO_ROWS)),
             *(self.input_weights, self.bias, self.leak, self.center, self.scale),
             *(ACTIVATIONS.index(self.activation), self.leak_inside, self.squared, self.with_inputs),
             *(np.ascontiguousarray(inputs, dtype=np.float64), bounds, states),

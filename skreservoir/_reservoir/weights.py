@@ -50,6 +50,19 @@ def stacked(layers: list[Bands], n_units: int) -> Bands:
     )
 
 
+def side_by_side(first: Bands, second: Bands) -> Bands:
+    """The block diagonal matrix of two matrices of one layer each."""
+    sizes = first.values.shape[2], second.values.shape[2]
+    n_bands = max(first.values.shape[1], second.values.shape[1])
+    columns, values = np.zeros((2, n_bands, sum(sizes)))
+    for part, start, size in zip((first, second), (0, sizes[0]), sizes, strict=True):
+        band, row = np.arange(part.values.shape[1]), np.arange(size)
+        place = slice(len(band)), slice(start, start + size)
+        columns[place] = start + part.gather[0, band[:, None] * part.stride + row]
+        values[place] = part.values[0]
+    return _one_layer(columns.ravel(), sum(sizes), values)
+
+
 def orthogonal(n_units: int, radius: float, rng: np.random.Generator) -> Bands:
     """Small orthogonal blocks with shuffled columns: every singular value is `radius`."""
     n_blocks = -(-n_units // _BLOCK_SIZE)

@@ -19,12 +19,26 @@ def _from_format_1(state: Plain) -> Plain:
     if {"solver_", "weights_"} <= attributes.keys():
         attributes["weights_"] = _with_field_submodule(attributes["weights_"])
     if "moments_" in attributes:
-        attributes["target_names_"] = None
+        attributes |= _regressor_without_search(attributes)
     if "model_" in attributes:
         derived = {"model_": attributes.pop("model_")}
         attributes["history_"] = _history_of_format_1(attributes)
         del attributes["floor_"]
     return {"attributes": attributes, "derived": derived, "model_revision": 1}
+
+
+def _regressor_without_search(attributes: Plain) -> Plain:
+    """With no validated penalties, ``alpha="auto"`` goes on by the marginal likelihood."""
+    added = {
+        "target_names_": None,
+        "penalties_": None,
+        "saturation_": None,
+        "first_state_": np.zeros(attributes["states_"].shape[1]),
+        "ignored_features_": np.zeros(attributes["n_features_in_"], bool),
+    }
+    if "opening_" in attributes:
+        added["n_samples_settled_"] = attributes["n_samples_seen_"]
+    return added
 
 
 def _history_of_format_1(attributes: Plain) -> Plain:

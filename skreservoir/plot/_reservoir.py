@@ -59,7 +59,8 @@ class ReservoirDisplay:
                 "EchoStateRegressor, or a Pipeline that ends with a ReservoirTransformer."
             )
         batch, reservoir = model._read(X), model.reservoir_
-        features, _ = reservoir.features(batch.inputs, batch.bounds, model._starts(batch))
+        inputs, starts = model._driven(batch)
+        features, _ = reservoir.features(inputs, batch.bounds, starts)
         return cls(features[:, : reservoir.n_states]).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:

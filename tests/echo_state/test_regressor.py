@@ -44,7 +44,11 @@ def order_dependent(estimator):
 
 
 @parametrize_with_checks(
-    [small(), EchoStateRegressorCV(n_units=10, leak_rates=[1.0], alphas=[0.1, 10.0])],
+    [
+        small(n_units=32),
+        small(leak_rate=0.5, feedback=True),
+        EchoStateRegressorCV(n_units=10, leak_rates=[1.0], alphas=[0.1, 10.0]),
+    ],
     expected_failed_checks=order_dependent,
 )
 def test_scikit_learn_checks(estimator, check):
@@ -52,7 +56,7 @@ def test_scikit_learn_checks(estimator, check):
 
 
 def test_weights_equal_repeated_rows_once_their_order_does_not_matter():
-    memoryless = small(spectral_radius=0, washout=0, scale_inputs=False, alpha=1.0)
+    memoryless = small(leak_rate=1, spectral_radius=0, washout=0, scale_inputs=False, alpha=1.0)
     check_sample_weight_equivalence_on_dense_data("EchoStateRegressor", memoryless)
 
 
@@ -193,6 +197,7 @@ CHANGED_AND_WRONG = {
     "input_scaling": ([0.25, 1.0], [-1, [1, 2, 3], [1, np.nan]]),
     "bias_scaling": (0.0, [-1]),
     "alpha": (3.0, [-1, "best"]),
+    "feedback": (True, ["yes"]),
     "washout": (0, [-1, 300]),
     "n_layers": (2, [0, 1000]),
     "reservoir_weights": ("ring", ["web", np.eye(3), np.full((30, 30), np.nan)]),
@@ -298,10 +303,10 @@ def test_each_target_learns_from_all_of_its_own_observations():
     X, y = task()
     Y = np.c_[y, X[:, 1] ** 2]
     Y[np.random.default_rng(1).random(Y.shape) < 0.3] = Y[:3] = Y[-3:] = np.nan
-    model, scores = small().fit(X, Y), []
+    model, scores = small(leak_rate=1.0, alpha="evidence").fit(X, Y), []
     for target, prediction in zip(Y.T, model.predict(X).T, strict=True):
         seen = ~np.isnan(target)
-        alone = small().fit(X, np.nan_to_num(target), sample_weight=seen)
+        alone = clone(model).fit(X, np.nan_to_num(target), sample_weight=seen)
         assert_allclose(prediction, alone.predict(X), atol=1e-8)
         scores.append(r2_score(target[seen], prediction[seen]))
     assert model.score(X, Y) == pytest.approx(np.mean(scores))
@@ -341,6 +346,6 @@ def test_a_readout_past_the_limit_is_refused():
 def test_a_reservoir_that_keeps_its_start_says_so():
     X, y = task()
     with pytest.warns(EchoStateWarning, match="spectral_radius"):
-        small(spectral_radius=3.0).fit(X, y)
+        small(spectral_radius=3.0, leak_rate=1.0).fit(X, y)
     with pytest.warns(EchoStateWarning), pytest.raises(ValueError, match="overflowed"):
         small(spectral_radius=30.0, activation="identity").fit(X, y)

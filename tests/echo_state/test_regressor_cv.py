@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.signal import lfilter
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, TimeSeriesSplit
 
 from skreservoir import EchoStateRegressor, EchoStateRegressorCV
@@ -78,9 +79,24 @@ def test_whole_sequences_can_be_held_out():
     assert_same_search(pd.DataFrame(X, index), pd.Series(y, index), cv=GroupKFold(2), groups=groups)
 
 
+def test_with_feedback_each_alpha_is_scored_in_its_own_loop():
+    assert_same_search(X, y, fixed={"feedback": True})
+
+
+def test_the_default_grid_covers_a_slow_linear_plant():
+    u = np.random.default_rng(0).normal(size=(2000, 1))
+    level = lfilter([1], [1, -0.99], u[:, 0])
+    search = EchoStateRegressorCV(n_units=20, cv=2).fit(u[:1500], level[:1500])
+    assert search.score(u[1500:], level[1500:]) > 0.99
+
+
 def test_jobs_and_a_pickle_change_nothing():
-    one = EchoStateRegressorCV(n_units=20, cv=2).fit(X, y)
-    two = pickle.loads(pickle.dumps(EchoStateRegressorCV(n_units=20, cv=2, n_jobs=2).fit(X, y)))
+    one = EchoStateRegressorCV(leak_rates=[0.3, 1.0], n_units=20, cv=2).fit(X, y)
+    two = pickle.loads(
+        pickle.dumps(
+            EchoStateRegressorCV(leak_rates=[0.3, 1.0], n_units=20, cv=2, n_jobs=2).fit(X, y)
+        )
+    )
     before = joblib.hash(two)
     assert_array_equal(one.cv_results_["mean_test_score"], two.cv_results_["mean_test_score"])
     assert_array_equal(one.predict(X), two.predict(X))
@@ -88,14 +104,18 @@ def test_jobs_and_a_pickle_change_nothing():
 
 
 def test_the_default_splitter_looks_only_forward_and_needs_just_ten_rows():
-    default = EchoStateRegressorCV(n_units=20).fit(X, y)
-    explicit = EchoStateRegressorCV(n_units=20, cv=TimeSeriesSplit()).fit(X, y)
+    default = EchoStateRegressorCV(leak_rates=[0.3, 1.0], n_units=20).fit(X, y)
+    explicit = EchoStateRegressorCV(leak_rates=[0.3, 1.0], n_units=20, cv=TimeSeriesSplit()).fit(
+        X, y
+    )
     assert default.best_score_ == explicit.best_score_
-    assert np.isfinite(EchoStateRegressorCV(n_units=20).fit(X[:10], y[:10]).best_score_)
+    assert np.isfinite(
+        EchoStateRegressorCV(leak_rates=[0.3, 1.0], n_units=20).fit(X[:10], y[:10]).best_score_
+    )
 
 
 def test_the_best_estimator_goes_on_learning():
-    search = EchoStateRegressorCV(n_units=20, cv=2).fit(X[:200], y[:200])
+    search = EchoStateRegressorCV(leak_rates=[0.3, 1.0], n_units=20, cv=2).fit(X[:200], y[:200])
     plain = EchoStateRegressor(n_units=20, **search.best_params_).fit(X[:200], y[:200])
     models = [each.partial_fit(X[200:], y[200:]) for each in (search.best_estimator_, plain)]
     assert_array_equal(*(model.predict(X) for model in models))

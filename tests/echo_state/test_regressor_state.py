@@ -25,15 +25,20 @@ def small(**parameters):
     return EchoStateRegressor(**{"n_units": 20} | parameters)
 
 
+def plain(**parameters):
+    """One that searches nothing."""
+    return small(**{"leak_rate": 1.0, "alpha": "evidence"} | parameters)
+
+
 @given(
     cuts=st.sets(st.integers(1, 299), max_size=5),
-    alpha=st.sampled_from(["auto", 0.1, 0]),
+    alpha=st.sampled_from(["evidence", 0.1, 0]),
     forgetting=st.sampled_from([1.0, 0.98]),
 )
 def test_partial_fit_in_pieces_equals_one_fit(cuts, alpha, forgetting):
     Y, weights = np.c_[y, X[:, 1] ** 2], 1 + np.arange(300) % 3
     Y[200::7, 1] = np.nan
-    model = small(scale_inputs=False, washout=40, alpha=alpha, forgetting=forgetting)
+    model = plain(scale_inputs=False, washout=40, alpha=alpha, forgetting=forgetting)
     whole = clone(model).fit(X, Y, weights)
     for start, stop in pairwise([0, *sorted(cuts), 300]):
         model.partial_fit(X[start:stop], Y[start:stop], weights[start:stop])
@@ -41,12 +46,12 @@ def test_partial_fit_in_pieces_equals_one_fit(cuts, alpha, forgetting):
 
 
 def test_a_stream_of_single_rows_settles_its_scaling_on_the_first_thirty():
-    stream, inputs = small(), np.r_[[[1e-6, 0]], 1000 * X[1:]]
+    stream, inputs = plain(), np.r_[[[1e-6, 0]], 1000 * X[1:]]
     row = np.empty((1, 2))
     for i in range(60):
         row[:] = inputs[i]
         stream.partial_fit(row, y[i : i + 1])
-    pieces = small().fit(inputs[:30], y[:30]).partial_fit(inputs[30:60], y[30:60])
+    pieces = plain().fit(inputs[:30], y[:30]).partial_fit(inputs[30:60], y[30:60])
     assert_allclose(stream.predict(inputs[60:]), pieces.predict(inputs[60:]), atol=1e-8)
 
 
@@ -61,7 +66,7 @@ def test_a_stream_learns_from_a_column_that_starts_late(unit):
 
 
 def test_the_model_does_not_grow_with_the_stream(tmp_path):
-    model, sizes = small(), set()
+    model, sizes = small().fit(np.tile(X, (4, 1)), np.tile(y, 4)), set()
     for _ in range(3):
         joblib.dump(model.partial_fit(X, y), tmp_path / "model")
         sizes.add((tmp_path / "model").stat().st_size)
@@ -94,13 +99,13 @@ def test_update_then_predict_equals_one_predict():
 
 
 def test_state_noise_shakes_the_readout_but_not_the_last_state():
-    noisy, clean = small(state_noise=0.1, alpha=1e-6).fit(X, y), small(alpha=1e-6).fit(X, y)
+    noisy, clean = plain(state_noise=0.1, alpha=1e-6).fit(X, y), plain(alpha=1e-6).fit(X, y)
     assert_array_equal(noisy.states_, clean.states_)
     assert np.linalg.norm(noisy.coef_) < np.linalg.norm(clean.coef_) / 2
 
 
 def test_a_fresh_start_is_the_mean_training_state():
-    model = small(start="fresh", washout=0).fit(X, y)
+    model = plain(start="fresh", washout=0).fit(X, y)
     expected = model.predict(X[:5])
     assert_array_equal(model.update(9 * X).predict(X[:5]), expected)
     model.states_ = model.reservoir_.features(X)[0][:, :20].mean(axis=0, keepdims=True)
@@ -129,7 +134,7 @@ def test_sequences_may_be_interleaved_and_asked_for_alone():
 
 
 def test_sequences_can_be_learned_in_pieces_and_one_after_another():
-    model = small(scale_inputs=False, washout=10)
+    model = plain(scale_inputs=False, washout=10)
     whole = clone(model).fit(PANEL, y)
     for rows in (np.r_[:100], np.r_[100:155], np.r_[155:300]):
         model.partial_fit(PANEL.iloc[rows], y[rows])
@@ -153,7 +158,7 @@ def test_rows_given_to_update_count_towards_a_new_sequence_washout():
 
 
 def test_forgetting_runs_along_time_and_not_from_one_sequence_to_the_next():
-    model, target = small(scale_inputs=False, washout=5, forgetting=0.97), pd.Series(y, PANEL.index)
+    model, target = plain(scale_inputs=False, washout=5, forgetting=0.97), pd.Series(y, PANEL.index)
     whole = clone(model).fit(PANEL, target)
     past = PANEL.index.get_level_values(1) < DATED.index[100]
     for rows in (past, ~past):
@@ -201,7 +206,8 @@ def test_skipped_training_rows_warn():
 
 def test_the_dated_training_rows_give_fitted_values():
     model = small(washout=0).fit(DATED, y)
-    assert_allclose(model.predict(DATED), model.readout_(model.reservoir_.features(X)[0])[:, 0])
+    features, _ = model.reservoir_.features(X, starts=model.first_state_)
+    assert_allclose(model.predict(DATED), model.readout_(features)[:, 0])
 
 
 def test_times_alone_point_to_the_forecaster():

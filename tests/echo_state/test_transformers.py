@@ -69,7 +69,7 @@ def test_with_ridge_it_is_the_regressor():
     pipeline = make_pipeline(ReservoirTransformer(include_inputs=True), Ridge(0.1))
     scores = [
         cross_val_score(model, u, y, cv=TimeSeriesSplit(2))
-        for model in (pipeline, EchoStateRegressor(alpha=0.1, washout=0))
+        for model in (pipeline, EchoStateRegressor(leak_rate=1.0, alpha=0.1, washout=0))
     ]
     assert_allclose(*scores)
 

@@ -60,6 +60,8 @@ def labelled():
 ODE = {"max_iter": 4, "n_members": 2, "hidden_units": 4, "early_stopping": False}
 CASES = {
     "regressor": (lambda: sr.EchoStateRegressor(n_units=8, n_layers=2), rows),
+    "two_stage_regressor": (lambda: sr.EchoStateRegressor(n_units=32), rows),
+    "feedback_regressor": (lambda: sr.EchoStateRegressor(n_units=8, feedback=True), rows),
     "regressor_cv": (lambda: sr.EchoStateRegressorCV(n_units=8, cv=2), rows),
     "reservoir_transformer": (lambda: sr.ReservoirTransformer(n_units=8), rows),
     "nvar_transformer": (sr.NVARTransformer, rows),

@@ -30,6 +30,20 @@ def load(version, name):
     return content, [each.category for each in caught]
 
 
+DEFAULTS_OF_FORMAT_1 = {
+    "regressor": {
+        "leak_rate": 1,
+        "spectral_radius": 0.9,
+        "input_scaling": 0.2,
+        "bias_scaling": 0.7,
+    },
+    "regressor_cv": {
+        "leak_rates": (0.1, 0.3, 1.0),
+        "spectral_radii": (0.9,),
+        "input_scalings": (0.2,),
+        "bias_scaling": 0.7,
+    },
+}
 FILES = [
     (version, name)
     for version in range(1, state.FORMAT_VERSION + 1)
@@ -42,7 +56,8 @@ FILES = [
 def test_a_model_saved_by_an_earlier_release_opens_whole(version, name):
     (model, expected), warned = load(version, name)
     assert vars(model).keys() == vars(fitted(name)).keys()
-    assert model.get_params() == fitted(name).get_params()
+    defaults = DEFAULTS_OF_FORMAT_1.get(name, {}) if version == 1 else {}
+    assert model.get_params() == fitted(name).get_params() | defaults
     if warned:
         assert (warned, hasattr(model, "forecast")) == ([RetrainedWarning], True)
         _, (X, y), _ = cases.split(name)
