@@ -73,6 +73,10 @@ class Panel:
         """The forecast origin of each series."""
         return self.time[self.bounds[1:] - 1]
 
+    def pooled(self) -> Panel:
+        """All rows as one series, for what the series share."""
+        return Panel(self.bounds[[0, -1]], self.time, self.y, self.X)
+
     def shard(self, start: int, stop: int) -> Panel:
         """A view of the series from `start` up to `stop`."""
         bounds = self.bounds[start : stop + 1]

@@ -24,7 +24,7 @@ from skreservoir._data.reader import PanelReader
 from skreservoir._features.bounds import find_bounds, given_bounds
 from skreservoir._features.periods.spectrum import choose_seasons
 from skreservoir._forecasting.cold_start import changes_to_observed, observed_only
-from skreservoir._forecasting.model import Context, Model
+from skreservoir._forecasting.model import Context, Model, is_population
 from skreservoir._forecasting.results import Results
 from skreservoir._typing import Floats
 from skreservoir.exceptions import RetrainedWarning
@@ -293,7 +293,7 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
         query = self._scored_query(X, y)
         history, bounds = query.history, self.bounds_
         if history is not self.history_:
-            bounds = find_bounds(self.bounds, history.modelled)
+            bounds = self._bounds(history)
         forecast = Results(self.model_, history, bounds, query.panel).points()[query.rows]
         actual = history.targets.read(y)
         weights = check_sample_weight(sample_weight, actual)
@@ -327,7 +327,7 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
         self.model_ = self._fit_model(panel, context)
         self.trained_columns_ = history.columns.with_role(KNOWN)
         self.trained_until_ = history.panel.last_time
-        self.bounds_ = find_bounds(self.bounds, history.modelled)
+        self.bounds_ = self._bounds(history)
 
     def _move_to(self, history: History, changes: Changes) -> None:
         before, self.history_ = self.history_, history
@@ -346,7 +346,13 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
             self._learn(is_repeat=True)
         else:
             self.model_ = self.model_.updated(panel, changes_to_observed(before, history, changes))
-            self.bounds_ = find_bounds(self.bounds, history.modelled)
+            self.bounds_ = self._bounds(history)
+
+    def _bounds(self, history: History) -> Floats:
+        panel = history.modelled
+        if not is_population(self.model_):
+            return find_bounds(self.bounds, panel)
+        return find_bounds(self.bounds, panel.pooled()).repeat(panel.n_series, axis=1)
 
     def _derive_again(self) -> None:
         self._learn(is_repeat=True)

@@ -71,6 +71,14 @@ class Model(Protocol):
     def predictive(self, history: Panel, query: Panel) -> Predictive: ...
 
 
+def is_population(model: Model) -> bool:
+    """Whether its series are runs of one system, in the same units.
+
+    Such a model also answers for series and targets with no observation. They share their bounds.
+    """
+    return bool(getattr(model, "shares_units", False))
+
+
 class Predictive(Protocol):
     """The predictive distribution of a query, as marginals and a Gaussian copula."""
 

@@ -10,7 +10,7 @@ from skreservoir._data.history import History
 from skreservoir._data.limits import check_size
 from skreservoir._data.panel import Panel
 from skreservoir._forecasting.cold_start import cold_starts, observed_only
-from skreservoir._forecasting.model import Model
+from skreservoir._forecasting.model import Model, is_population
 from skreservoir._forecasting.paths import Shocks
 from skreservoir._typing import Bools, Floats
 
@@ -26,24 +26,24 @@ class Results:
 
     def points(self) -> Floats:
         values = self._empty(1)
-        if self._shown.any():
-            values[0, self._shown] = self.model.predict(*self._panels)
+        if self.is_shown.any():
+            values[0, self.is_shown] = self.model.predict(*self.panels)
         return self._completed(values, np.zeros(values.shape))[..., 0]
 
     def quantiles(self, levels: Floats) -> Floats:
         values = self._empty(len(levels))
         scores = np.broadcast_to(ndtri(levels)[:, None, None], values.shape)
-        if self._shown.any():
-            predictive = self.model.predictive(*self._panels)
-            values[:, self._shown] = predictive.values(scores[:, : self._shown.sum()])
+        if self.is_shown.any():
+            predictive = self.model.predictive(*self.panels)
+            values[:, self.is_shown] = predictive.values(scores[:, : self.is_shown.sum()])
         return self._completed(values, scores)
 
     def paths(self, n_paths: int, rng: np.random.Generator) -> Floats:
         values, (rng, for_new) = self._empty(n_paths), rng.spawn(2)
-        if self._shown.any():
-            predictive = self.model.predictive(*self._panels)
-            shocks = Shocks.of(self.model, *self._panels, n_paths, rng)
-            values[:, self._shown] = predictive.values(predictive.scores(shocks))
+        if self.is_shown.any():
+            predictive = self.model.predictive(*self.panels)
+            shocks = Shocks.of(self.model, *self.panels, n_paths, rng)
+            values[:, self.is_shown] = predictive.values(predictive.scores(shocks))
         if self.history.observed.all():
             return self._completed(values, values)
         # What is unknown about a new series is mostly its level, which lasts.
@@ -52,13 +52,15 @@ class Results:
         return self._completed(values, Shocks(self.query, *unrelated, n_paths, for_new).by_series())
 
     @cached_property
-    def _panels(self) -> tuple[Panel, Panel]:
+    def panels(self) -> tuple[Panel, Panel]:
+        if is_population(self.model):
+            return self.history.modelled, self.query
         history, query = observed_only(self.history, self.query)
         return history, query
 
     @cached_property
-    def _shown(self) -> Bools:
-        return self.query.by_row(self.history.is_started)
+    def is_shown(self) -> Bools:
+        return self.query.by_row(self.history.is_started | is_population(self.model))
 
     def _empty(self, n: int) -> Floats:
         shape = n, len(self.query.time), self.history.targets.n_targets
@@ -66,6 +68,9 @@ class Results:
         return np.empty(shape)
 
     def _completed(self, values: Floats, scores: Floats) -> Floats:
-        for start in cold_starts(self.model, self.history, self.query):
+        starts = (
+            [] if is_population(self.model) else cold_starts(self.model, self.history, self.query)
+        )
+        for start in starts:
             values[:, start.rows, start.target] = start.values(scores[:, start.rows, start.target])
         return np.moveaxis(np.clip(values, *self.bounds[:, self.query.series], out=values), 0, -1)

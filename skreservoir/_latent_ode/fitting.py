@@ -1,138 +1,125 @@
-"""The stages of a fit: cycles, the linear part, a validation, the network, and calibration."""
+"""Which model a fit gives: the structural one, a learned field, or the textbook's."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+import copy
+from dataclasses import replace
 
 import numpy as np
+from tqdm import tqdm
 
 from skreservoir._base import generator
 from skreservoir._data.panel import Panel
-from skreservoir._features.periods.periodogram import Periods, find_cycles
 from skreservoir._forecasting.model import Context
-from skreservoir._latent_ode.forcing import with_lags
-from skreservoir._latent_ode.inputs import Inputs
+from skreservoir._latent_ode.field.encoding import FieldInputs
+from skreservoir._latent_ode.field.fit import FieldFitter, search_rows, training_sample
+from skreservoir._latent_ode.field.model import FieldModel
+from skreservoir._latent_ode.field.smoothing import System
+from skreservoir._latent_ode.field.training import Trainer
+from skreservoir._latent_ode.holdout import Holdout
 from skreservoir._latent_ode.model import LatentModel
-from skreservoir._latent_ode.network import TrainedNetwork, Training
+from skreservoir._latent_ode.screening import may_have_a_field, share_units
+from skreservoir._latent_ode.settings import Fit, Settings, given
 from skreservoir._latent_ode.structural_fit import fit_structural
 from skreservoir._latent_ode.textbook import Textbook
-from skreservoir._latent_ode.validation import (
-    SHORTEST_HORIZON,
-    Validation,
-    calibrations,
-    usual_window,
-)
-from skreservoir._limits import MAX_SOLVER_STEPS
-from skreservoir._torch.architecture import Architecture
-from skreservoir._torch.settings import FIXED_METHODS, Schedule, Solver
+from skreservoir._latent_ode.textbook_fit import fit_textbook
+from skreservoir._reservoir.blas import one_blas_thread
+from skreservoir._torch.field_spec import OwnModule
+from skreservoir._torch.settings import Schedule
 
-_FREE = ("mlp", "sine")
-_STEPS_PER_OSCILLATION = 20
-_MOST_STEPS_PER_WINDOW = MAX_SOLVER_STEPS // 100
+_LEAST_GAIN = 0.15
+"""By which a field must beat the structural model on a few series, whose folds share their luck."""
 
-
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    """The parameters of `LatentODEForecaster` that shape a fit."""
-
-    dynamics: str
-    scaling: str
-    window: float | None
-    step_size: float | None
-    latent_dim: int
-    hidden_units: int
-    encoder: str
-    encoder_units: int
-    n_members: int
-    method: str
-    rtol: float
-    atol: float
-    adjoint: bool
-    max_iter: int
-    batch_size: int
-    learning_rate: float
-    early_stopping: bool
-    device: str
-    verbose: int
-    random_state: Any
-
-
-@dataclass(frozen=True)
-class Fit:
-    """A model and how it came about. `blank` is the network before it had weights."""
-
-    model: LatentModel
-    cycles: Periods
-    blank: TrainedNetwork
-    training: Training
+_WINDOW = 10.0
+"""In the time that the values take to move by a deviation: a cycle and a half of a wave."""
 
 
 def fit_latent_ode(
-    settings: Settings,
-    history: Panel,
-    context: Context,
-    earlier: TrainedNetwork | None,
+    settings: Settings, history: Panel, context: Context, earlier: LatentModel | FieldModel | None
 ) -> Fit:
-    """`earlier` is a network to go on from."""
-    shared, training = settings.scaling == "shared", _training(settings, earlier)
-    if settings.dynamics not in _FREE:
-        fit = fit_structural(history, context, settings.window, shared)
-        return Fit(fit.model, fit.cycles, _blank_network(settings, fit.window, None), training)
-    if context.regions:
-        raise ValueError(
-            f"holidays cannot act with dynamics={settings.dynamics!r}. Leave it unset."
+    """`earlier` is a model to go on from."""
+    dynamics = settings.dynamics
+    if context.regions and dynamics not in ("structured", "linear"):
+        raise ValueError(f"holidays cannot act with dynamics={dynamics!r}. Leave it unset.")
+    if dynamics == "mlp":
+        last = earlier.dynamics if isinstance(earlier, LatentModel) else None
+        return fit_textbook(
+            settings, history, context, last.network if isinstance(last, Textbook) else None
         )
-    inputs, seasons = Inputs.fit(history, context, has_forcing=False), context.season_lengths
-    known = inputs.known(history)
-    known = with_lags(known, known, seasons)
-    cycles = find_cycles(known, context.calendar, seasons, search=not context.seasons_given)
-    window = settings.window or (earlier.window if earlier else _window(known, cycles))
-    blank = _blank_network(settings, window, cycles.stochastic)
-    dynamics = Textbook.fit(known, blank, training, settings.early_stopping, shared)
-    # An adaptive method solves each cut on its own.
-    most_cuts = 600 if settings.method in FIXED_METHODS else 30
-    validation = Validation.of(dynamics, known, max(window, SHORTEST_HORIZON), most_cuts)
-    model = LatentModel(inputs, dynamics, calibrations(validation, known.y.shape[1]))
-    return Fit(model, cycles, blank, training)
+    system = earlier.system if isinstance(earlier, FieldModel) else None
+    if system and bool(system.field.own) == isinstance(dynamics, str):
+        system = None
+    fit = None if dynamics == "linear" else _field(settings, history, context, system)
+    return fit or _structural(settings, history, context)
 
 
-def _window(known: Panel, cycles: Periods) -> float:
-    """A free field takes short runs whole."""
-    if known.n_series >= 20 and np.median(known.lengths) <= 128:
-        return max((known.last_time - known.first_time).max(), 1.0)
-    return usual_window(known, cycles)
+def _structural(settings: Settings, history: Panel, context: Context) -> Fit:
+    fit = fit_structural(history, context, settings.window, settings.scaling == "shared")
+    periods = tuple(sorted(fit.cycles.seasons + fit.cycles.found))
+    return Fit(fit.model, periods, float(fit.window), settings.step_size or 1.0, [0.0])
 
 
-def _blank_network(settings: Settings, window: float, stochastic: float | None) -> TrainedNetwork:
-    turns = window / stochastic if stochastic else 0.0
-    n_steps = np.clip(np.ceil(_STEPS_PER_OSCILLATION * turns - 1e-6), 8, 64)
-    step = settings.step_size / window if settings.step_size else 1 / n_steps
-    if step * _MOST_STEPS_PER_WINDOW < 1:
-        raise ValueError(
-            f"step_size={settings.step_size} cuts a window of {window:g} steps into more than "
-            f"{_MOST_STEPS_PER_WINDOW:,}. Raise step_size."
-        )
-    architecture = Architecture(
-        latent_dim=settings.latent_dim,
-        hidden_units=settings.hidden_units,
-        encoder="rnn" if settings.encoder == "auto" else settings.encoder,
-        encoder_units=settings.encoder_units,
-        n_members=settings.n_members,
-        spin=None,
-        step=float(step),
-        is_sine=settings.dynamics == "sine",
+# The matrices are small, and the threads of NumPy and torch would only wait for each other.
+@one_blas_thread()
+def _field(
+    settings: Settings, history: Panel, context: Context, earlier: System | None
+) -> Fit | None:
+    """None where the field is one candidate, and the structural model is the better one."""
+    sample, is_module = (
+        training_sample(history, search_rows(history)),
+        not isinstance(settings.dynamics, str),
     )
-    solver = Solver(settings.method, None, settings.rtol, settings.atol, settings.adjoint)
-    return TrainedNetwork(architecture, {}, solver, float(window))
-
-
-def _training(settings: Settings, earlier: TrainedNetwork | None) -> Training:
-    schedule = Schedule(
-        n_steps=settings.max_iter,
-        learning_rate=settings.learning_rate,
-        patience=10,
-        verbose=bool(settings.verbose),
+    is_shared = settings.scaling == "shared" or is_module
+    is_shared |= settings.scaling == "auto" and share_units(sample, context.calendar.regular)
+    is_optional, has_units = (
+        settings.dynamics == "structured",
+        is_shared or settings.scaling == "series",
     )
-    rng = generator(settings.random_state)
-    return Training(schedule, settings.batch_size, settings.device, rng, earlier)
+    if is_optional and not (has_units and may_have_a_field(sample, context)):
+        return None
+
+    inputs = FieldInputs.fit(history, context.columns, is_shared)
+    own = _own_module(settings, inputs, context) if is_module else None
+    with tqdm(desc="Training", disable=not settings.verbose) as progress:
+        fitter = _fitter(settings, inputs, progress)
+        window = settings.window or _WINDOW / fitter.pace(sample)
+        holdout = Holdout.of(sample, window)
+        periods: tuple[float, ...] = ()
+        search = fitter.searched(holdout.earlier if holdout else sample, own, earlier)
+        if is_optional:
+            if not holdout or search.best.loss == np.inf:
+                return None
+            rival = _structural(settings, holdout.earlier, context)
+            gain, periods = holdout.gain(fitter.model(search.best), rival.model), rival.periods
+            if not gain > (0 if inputs.has_runs else _LEAST_GAIN):
+                return None
+        model, trainer = fitter.finished(search, history, holdout), fitter.trainer
+    step = model.system.step
+    return Fit(model, periods, window, step, trainer.loss_curve, [], trainer.evaluations)
+
+
+def _fitter(settings: Settings, inputs: FieldInputs, progress: tqdm) -> FieldFitter:
+    schedule = Schedule(n_steps=settings.max_iter, learning_rate=settings.learning_rate)
+    solver = replace(settings.solver, adjoint=False)
+    trainer = Trainer(solver, schedule, settings.batch_size, settings.device, progress)
+    sizes = settings.step_size, given(settings.latent_dim), given(settings.hidden_units)
+    return FieldFitter(inputs, trainer, *sizes, generator(settings.random_state))
+
+
+def _own_module(settings: Settings, inputs: FieldInputs, context: Context) -> OwnModule:
+    """Numbers keep their own time. Dates are counted in steps from the first."""
+    from skreservoir._torch.flow import check_module
+
+    center, scale = inputs.units()
+    n_hidden = (given(settings.latent_dim) or len(center)) - len(center)
+    if n_hidden < 0:
+        raise ValueError(f"latent_dim={settings.latent_dim} is under the {len(center)} targets.")
+    # A hidden coordinate is taken to be within a few times the size of the others.
+    size = np.full(n_hidden, np.max(np.abs(center) + scale))
+    center, scale = np.append(center, size), np.append(scale, 3 * size)
+    calendar, origin, step = context.calendar, 0.0, 1.0
+    if not calendar.clock.in_seconds:
+        origin, step = float(calendar.times(np.zeros(1))[0]), calendar.step
+    own = OwnModule(copy.deepcopy(settings.dynamics), origin, step, center, scale)
+    check_module(own)
+    return own

@@ -1,6 +1,8 @@
 """The latent ODE forecaster."""
 
+import warnings
 from dataclasses import fields, replace
+from inspect import signature
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -9,14 +11,15 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from skreservoir._compat import Interval, StrOptions
+from skreservoir._compat import HasMethods, Interval, StrOptions
 from skreservoir._data.panel import Panel
 from skreservoir._data.selection import kept
 from skreservoir._forecasting.base import BaseForecaster
-from skreservoir._forecasting.cold_start import observed_only
 from skreservoir._forecasting.model import Context
-from skreservoir._latent_ode.fitting import Settings, fit_latent_ode
+from skreservoir._latent_ode.field.model import FieldModel
+from skreservoir._latent_ode.fitting import fit_latent_ode
 from skreservoir._latent_ode.model import LatentModel
+from skreservoir._latent_ode.settings import Settings
 from skreservoir._ode_parameters import CONSTRAINTS, POSITIVE
 from skreservoir._typing import Floats
 
@@ -27,57 +30,58 @@ _SIZE = Interval(Integral, 1, 4096, closed="both")
 class LatentODEForecaster(BaseForecaster):
     """Forecast in continuous time: ahead, between observations, and before the first.
 
-    By default the latent state has two parts. The linear one holds a level, a trend, damped
-    transients, cycles and the effects of regressors, and its posterior is exact for any times
-    and gaps. The nonlinear one follows ``dh/dt = A h + g(h)`` with a bounded network ``g``. It is
-    trained on the evidence lower bound of short windows, and weighted by its gain on
-    later windows that are held out.
+    The state follows ``dz = f(z, u, s) dt + dW``, with regressors ``u`` and static columns ``s``.
+    By default two models compete on held-out origins. One is a neural field that all targets and
+    series share, learned through an extended Kalman smoother. The other is the structural model: a
+    linear field with a level, a trend, cycles and events, whose posterior is exact.
 
     Parameters
     ----------
-    latent_dim : int, default=8
-        The size of the nonlinear state.
-    hidden_units : int, default=32
-        The width of the field's network, and with ``dynamics="mlp"`` of the decoder too.
+    latent_dim : int or "auto", default="auto"
+        The most coordinates of the neural field's state; the evidence chooses how many it uses.
+        With a module or "mlp" it is the size of the state, by default the number of targets, or 8.
+    hidden_units : int or "auto", default="auto"
+        The units of the neural field. "auto" starts from up to 60, and adds more as the data allow.
+        With "mlp" it is the width of the field and the decoder, by default 32.
     encoder : {"auto", "rnn", "mlp"}, default="auto"
-        What reads a window of rows: a recurrent network, or a faster feed-forward one. "auto"
-        is "rnn" for ``dynamics="mlp"``. Otherwise it reads the posterior of the linear part, and
-        the rows too if the network has to take over an oscillation.
+        What reads a window of rows with ``dynamics="mlp"``: a recurrent network, which "auto" is,
+        or a faster feed-forward one.
     encoder_units : int, default=32
-        The width of the encoder.
-    dynamics : {"structured", "linear", "mlp", "sine"}, default="structured"
-        "linear" leaves the nonlinear state out, and needs no gradient steps. "mlp" is the model
-        of Chen et al. (2018), with a free field and decoder and no linear part. "sine" is for many
-        runs of one physical system: a matrix plus sine units as the field, a linear decoder, and
-        a state that is fitted to each window's rows, starting from the encoder's.
+        The width of that encoder.
+    dynamics : {"structured", "linear", "neural", "mlp"} or torch.nn.Module, default="structured"
+        "structured" takes the better of "linear", the structural model, and "neural", the field.
+        "mlp" is the model of Chen et al. (2018), with an encoder, a free field and a decoder. A
+        module is your own field, whose parameters are fitted: ``forward(t, z)`` gets z of shape
+        (batch, latent_dim), with the targets first and in their own units.
     n_members : int, default=3
-        The networks that are trained side by side, and averaged.
+        The networks that ``dynamics="mlp"`` trains side by side, and averages.
     window : float, default=None
-        The steps that a training window spans. By default it follows from the cycles.
-    scaling : {"series", "shared"}, default="series"
-        Scale each series of a panel on its own, or all alike. "shared" suits runs of one
-        physical system, in which size changes the motion.
+        The steps over which forecasts are validated, and that a training window of "mlp" spans. By
+        default it follows from the cycles.
+    scaling : {"auto", "series", "shared"}, default="auto"
+        Scale each series of a panel on its own, or all alike. "auto" finds out whether they share
+        their units, as runs of one system do and shops of different sizes do not.
     max_iter : int, default=300
-        The most gradient steps.
+        The most steps of Adam, or of Gauss-Newton for each form of the neural field.
     batch_size : int, default=64
-        The windows in each step.
+        The windows in each step of Adam, which trains "mlp" and modules of over 50 parameters.
     learning_rate : float, default=0.03
         Adam's peak rate.
     early_stopping : bool, default=True
-        Hold out the latest windows, and keep the weights that do best on them.
+        With "mlp", hold out the latest windows, and keep the weights that do best on them.
     method : str, default="rk4"
         The torchdiffeq solver, such as "euler", "midpoint", "rk4", "bosh3" or "dopri5".
     step_size : float, default=None
         The spacing, in steps of the data, of the grid on which the path is solved. A fixed-step
-        method takes one step from each point to the next.
+        method takes one step from each point to the next. By default it suits the fitted field.
     rtol, atol : float, default=1e-3 and 1e-4
         The tolerances of an adaptive method.
     adjoint : bool, default=False
-        Find gradients with the adjoint equation, which takes less memory and more time.
+        With "mlp", find gradients by the adjoint equation, which takes less memory and more time.
     warm_start : bool, default=False
-        Start from the network of the last fit, and keep its window.
+        Start from the field or the network of the last fit, and keep its form.
     device : str, default="cpu"
-        Where to train: "cpu" or "cuda". Prediction always runs on the CPU.
+        Where the field is solved in training: "cpu" or "cuda". Prediction always runs on the CPU.
     verbose : int, default=0
         Show a progress bar.
     season_length : "auto", float, list of float or None, default="auto"
@@ -96,7 +100,7 @@ class LatentODEForecaster(BaseForecaster):
         that was never negative, rare returns aside, and a ceiling for one that keeps sitting at
         its highest value.
     random_state : int, RandomState or None, default=0
-        Seeds the first weights and the minibatches.
+        Seeds the hidden units, the first weights and the minibatches.
 
     Attributes
     ----------
@@ -106,16 +110,26 @@ class LatentODEForecaster(BaseForecaster):
         The coordinates of `latent_path`.
     window_, step_size_ : float
         The values that were used.
+    dynamics_ : torch.nn.Module
+        Only if `dynamics` is a module: a copy of it with the fitted parameters.
     loss_curve_ : list of float
-        The negative evidence lower bound for each value, at each gradient step.
+        The loss for each value at each step: the negative log evidence, or with "mlp" the negative
+        of its lower bound.
     validation_curve_ : list of float
-        The held-out loss after every tenth step.
+        With "mlp", the held-out loss after every tenth step.
     n_iter_ : int
-        The gradient steps taken.
+        The steps taken.
     n_forward_evals_, n_backward_evals_ : int
         Evaluations of the field in training: to solve it, and to solve its adjoint equation.
     n_features_in_ : int
         The number of regressors.
+
+    References
+    ----------
+    R. T. Q. Chen, Y. Rubanova, J. Bettencourt and D. Duvenaud (2018). Neural ordinary differential
+    equations. NeurIPS.
+
+    J. Durbin and S. J. Koopman (2012). Time Series Analysis by State Space Methods. Oxford.
 
     Examples
     --------
@@ -133,32 +147,35 @@ class LatentODEForecaster(BaseForecaster):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **BaseForecaster._parameter_constraints,
         **CONSTRAINTS,
-        "latent_dim": [_SIZE],
-        "hidden_units": [_SIZE],
+        "latent_dim": [_SIZE, StrOptions({"auto"})],
+        "hidden_units": [_SIZE, StrOptions({"auto"})],
         "encoder": [StrOptions({"auto", "rnn", "mlp"})],
         "encoder_units": [_SIZE],
-        "dynamics": [StrOptions({"structured", "linear", "mlp", "sine"})],
+        "dynamics": [
+            StrOptions({"structured", "linear", "neural", "mlp"}),
+            HasMethods(["forward", "parameters"]),
+        ],
         "n_members": [_SIZE],
         "window": [POSITIVE, None],
-        "scaling": [StrOptions({"series", "shared"})],
+        "scaling": [StrOptions({"auto", "series", "shared"})],
         "batch_size": [_COUNT],
         "early_stopping": ["boolean"],
         "step_size": [POSITIVE, None],
     }
 
-    model_: LatentModel
+    model_: LatentModel | FieldModel
 
     def __init__(
         self,
         *,
-        latent_dim: int = 8,
-        hidden_units: int = 32,
+        latent_dim: int | str = "auto",
+        hidden_units: int | str = "auto",
         encoder: str = "auto",
         encoder_units: int = 32,
-        dynamics: str = "structured",
+        dynamics: Any = "structured",
         n_members: int = 3,
         window: float | None = None,
-        scaling: str = "series",
+        scaling: str = "auto",
         max_iter: int = 300,
         batch_size: int = 64,
         learning_rate: float = 0.03,
@@ -236,16 +253,19 @@ class LatentODEForecaster(BaseForecaster):
         Returns
         -------
         ndarray of shape (n_samples, n_latent)
-            The columns are `latent_names_`, with the pair that moves most first. The nonlinear
-            coordinates are those of the first member.
+            The columns are `latent_names_`. A field's start with the targets, in their own units;
+            the structural model's with the pair that moves most. "mlp" gives its first member's.
         """
         query = self._query(X)
-        if not self.history_.is_started[query.panel.series].all():
+        results = self._results(query.panel)
+        if not results.is_shown.all():
             raise ValueError("A series with no observation has no latent path. Leave it out of X.")
-        return self.model_.path(*observed_only(self.history_, query.panel))[query.rows]
+        return self.model_.path(*results.panels)[query.rows]
 
     def vector_field(self, Z: ArrayLike) -> Floats:
         """The rate of change of latent states, for each step of the data.
+
+        Regressors and static columns are at their means, and there is no dose.
 
         Parameters
         ----------
@@ -265,20 +285,52 @@ class LatentODEForecaster(BaseForecaster):
             )
         return self.model_.velocity(states)
 
-    def _fit_model(self, history: Panel, context: Context) -> LatentModel:
+    def _fit_model(self, history: Panel, context: Context) -> LatentModel | FieldModel:
         is_warm = self.warm_start and hasattr(self, "model_") and not context.is_repeat
-        earlier = getattr(self.model_.dynamics, "network", None) if is_warm else None
+        earlier = self.model_ if is_warm else None
         settings = Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
         # A saved model must open on a machine without the GPU that trained it.
         settings = replace(settings, device="cpu") if context.is_repeat else settings
+        if not context.is_repeat:
+            self._check_settings(settings)
         fit = fit_latent_ode(settings, history, context, earlier)
-        self.periods_ = tuple(sorted(fit.cycles.seasons + fit.cycles.found))
-        self.latent_names_ = fit.model.names()
-        self.window_ = fit.blank.window
-        self.step_size_ = fit.blank.window * fit.blank.architecture.step
-        self.loss_curve_ = fit.training.loss_curve
-        self.validation_curve_ = fit.training.held_out_curve
+        self.__dict__.pop("dynamics_", None)
+        if isinstance(fit.model, FieldModel) and fit.model.system.field.own:
+            self.dynamics_ = fit.model.module()
+        self.periods_, self.latent_names_ = fit.periods, fit.model.names()
+        self.window_, self.step_size_ = fit.window, fit.step_size
+        self.loss_curve_, self.validation_curve_ = fit.loss_curve, fit.held_out_curve
         self.n_iter_ = len(self.loss_curve_)
-        self.n_forward_evals_ = fit.training.evaluations.forward
-        self.n_backward_evals_ = fit.training.evaluations.backward
+        self.n_forward_evals_ = fit.evaluations.forward
+        self.n_backward_evals_ = fit.evaluations.backward
         return fit.model
+
+    def _derive_again(self) -> None:
+        # "series" was once the default, and would cost the runs of one system their accuracy.
+        scaling = self.scaling
+        self.scaling = "auto" if scaling == "series" else scaling
+        try:
+            super()._derive_again()
+        finally:
+            self.scaling = scaling
+
+    def _is_outgrown(self, history: Panel) -> bool:
+        return isinstance(self.model_, FieldModel) and self.model_.inputs.is_outgrown(history)
+
+    def _check_settings(self, settings: Settings) -> None:
+        if self.device != "cpu":
+            from skreservoir._torch.tensors import find_device
+
+            find_device(self.device)
+        defaults = signature(LatentODEForecaster).parameters
+        if idle := [
+            name
+            for name in settings.idle()
+            if not np.array_equal(getattr(self, name), defaults[name].default)
+        ]:
+            kind = repr(self.dynamics) if isinstance(self.dynamics, str) else "a module"
+            warnings.warn(
+                f"{', '.join(idle)} cannot act with dynamics={kind} and "
+                f"method={self.method!r}. Leave them unset.",
+                stacklevel=6,
+            )

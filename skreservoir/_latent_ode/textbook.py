@@ -152,14 +152,11 @@ class Textbook:
         profiles = [profile[known.series[starts]] for profile in self.profiles]
         y = scaled_targets(profiles, rows) if rows.y.shape[1] else np.full(shape, np.nan)
         return Segments(
-            np.empty((len(starts), 0)),
             context_of(known, starts, stops, profiles, origins, window),
             rows.bounds,
             np.clip((rows.time - origins[rows.series]) / window, -_REACH, _REACH),
-            np.empty((*shape, 0)),
             rows.X,
             y,
-            np.full(shape, 1000.0),
         )
 
 

@@ -11,6 +11,7 @@ _ROUNDS = 10
 _FIRST_VARIANCE = 0.01
 _MOST_VARIANCE = 10.0
 _NEGLIGIBLE = 0.003
+_SINGLE_ROUNDING = 1e-6
 SCEPTICISM = 4.0
 """Further degrees of freedom, which switch off a group of effects that chance would explain."""
 
@@ -26,22 +27,24 @@ def evidence_ridge(
     gram: Floats,
     moments: Floats,
     groups: Ints,
-    first: float = _FIRST_VARIANCE,
+    first: Floats | float = _FIRST_VARIANCE,
     scepticism: Floats | float = SCEPTICISM,
+    n_rounds: int = _ROUNDS,
+    rounding: float = _SINGLE_ROUNDING,
 ) -> Evidence:
     """From ``X'X`` and ``X'y``, for noise of unit variance. Each group has one prior variance.
 
     The search starts from `first`, shared out over a group. A group that dies out gets exactly 0.
-    `scepticism` may differ by group.
+    `first` and `scepticism` may differ by group. `rounding` is the relative error of `gram`.
     """
     n_groups = groups.max() + 1
     variance = first / np.maximum(np.bincount(groups), 1)
-    for _ in range(_ROUNDS):
+    for _ in range(n_rounds):
         sd, coef = np.sqrt(variance[groups]), np.zeros(len(groups))
         live = np.flatnonzero(sd)
         if not len(live):
             break
-        inverse = lapack.dtrtri(_factor(gram, sd, live), lower=True)[0]
+        inverse = lapack.dtrtri(posterior_factor(gram, sd, live, rounding), lower=True)[0]
         scores = inverse.T @ (inverse @ (sd * moments)[live])
         coef[live] = sd[live] * scores
         seen = np.bincount(groups[live], scores**2, n_groups)
@@ -56,13 +59,17 @@ def ridge(gram: Floats, moments: Floats, variance: Floats) -> Floats:
     """The posterior mean under the given prior variances, of which some may be 0."""
     sd, live, coef = np.sqrt(variance), np.flatnonzero(variance), np.zeros(len(variance))
     if len(live):
-        coef[live] = sd[live] * cho_solve((_factor(gram, sd, live), True), (sd * moments)[live])
+        coef[live] = sd[live] * cho_solve(
+            (posterior_factor(gram, sd, live), True), (sd * moments)[live]
+        )
     return coef
 
 
-def _factor(gram: Floats, sd: Floats, live: Ints) -> Floats:
+def posterior_factor(
+    gram: Floats, sd: Floats, live: Ints, rounding: float = _SINGLE_ROUNDING
+) -> Floats:
     """The lower Cholesky factor of the posterior precision of the coefficients over their `sd`."""
     precision = gram[live][:, live] * sd[live] * sd[live, None]
-    # The share of the largest entry keeps a Gram matrix of single precision positive definite.
-    precision[np.diag_indices(len(live))] += 1 + 1e-6 * precision.diagonal().max()
+    # The share of the largest entry keeps a rounded Gram matrix positive definite.
+    precision[np.diag_indices(len(live))] += 1 + rounding * precision.diagonal().max()
     return np.asarray(np.linalg.cholesky(precision), np.float64)

@@ -18,6 +18,8 @@ def _from_format_1(state: Plain) -> Plain:
             clock["zone"] = zone_name(clock["zone"])
     if {"solver_", "weights_"} <= attributes.keys():
         attributes["weights_"] = _with_field_submodule(attributes["weights_"])
+    if attributes.get("dynamics") == "sine":
+        attributes["dynamics"] = "neural"
     if "moments_" in attributes:
         attributes |= _regressor_without_search(attributes)
     if "model_" in attributes:

@@ -11,24 +11,15 @@ _FIRST_LOG_SD = -2.0
 
 
 class Encoder(nn.Module):
-    """Reads a window's summary if it has one, and its rows if the architecture says how."""
-
     def __init__(self, architecture: Architecture, sizes: Sizes, init: Initialiser) -> None:
         super().__init__()
-        latent, units = architecture.latent_dim, architecture.encoder_units
-        self.n_members = init.n_members
-        self.summary = init.dense(sizes.summary, units) if sizes.summary else None
         reader = Recurrent if architecture.encoder == "rnn" else Binned
-        self.rows = None if architecture.encoder == "none" else reader(sizes.context, units, init)
-        n_codes = sizes.summary + units if self.summary else 0
-        self.posterior = init.dense(n_codes + (self.rows.n_codes if self.rows else 0), 2 * latent)
+        self.rows = reader(sizes.context, architecture.encoder_units, init)
+        self.posterior = init.dense(self.rows.n_codes, 2 * architecture.latent_dim)
 
-    def forward(self, summary: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, context: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the log deviation, each of shape (n_members, n_windows, latent_dim)."""
-        summary = summary.expand(self.n_members, -1, -1)
-        codes = [summary, self.summary(summary).tanh()] if self.summary else []
-        codes += self.rows(context) if self.rows else []
-        mean, log_sd = self.posterior(torch.cat(codes, dim=2)).chunk(2, dim=2)
+        mean, log_sd = self.posterior(torch.cat(self.rows(context), dim=2)).chunk(2, dim=2)
         return mean, (log_sd + _FIRST_LOG_SD).clamp(max=2.0)
 
 

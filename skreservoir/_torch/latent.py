@@ -1,17 +1,16 @@
-"""The latent ODE from end to end: encode, integrate, decode; and its evidence lower bound."""
+"""The textbook latent ODE: encode, integrate, decode; and its evidence lower bound."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from skreservoir._torch.architecture import Architecture, Segments, Sizes
-from skreservoir._torch.decoders import FreeDecoder, StructuredDecoder
 from skreservoir._torch.encoders import Encoder
-from skreservoir._torch.fields import FreeField, RotatingFrame, SineField, StructuredField
+from skreservoir._torch.fields import FreeField
 from skreservoir._torch.layers import Initialiser
-from skreservoir._torch.refinement import refined
 from skreservoir._torch.settings import FIXED_METHODS, Evaluations, Schedule, Solver
 from skreservoir._torch.solve import solve
 from skreservoir._torch.tensors import Arrays, find_device, load_arrays, to_array, to_tensor
@@ -26,9 +25,6 @@ _WINDOWS_AT_ONCE = 512
 class LatentODE(nn.Module):
     """Parameters and results have a leading axis over the members."""
 
-    field: nn.Module
-    decoder: FreeDecoder | StructuredDecoder
-
     @torch.inference_mode(False)
     @torch.no_grad()
     def __init__(
@@ -41,28 +37,25 @@ class LatentODE(nn.Module):
     ) -> None:
         super().__init__()
         self.architecture, self.solver, self.evaluations = architecture, solver, evaluations
-        latent, hidden, spin = architecture.latent_dim, architecture.hidden_units, architecture.spin
-        init = Initialiser(rng, architecture.n_members, scale=1 if spin is None else 3)
-        self.encoder = Encoder(architecture, sizes, init)
-        if spin is None:
-            self.field = (SineField if architecture.is_sine else FreeField)(latent, hidden, init)
-            self.decoder = FreeDecoder(architecture, sizes, init)
-        else:
-            self.field = StructuredField(latent, hidden, init, spin)
-            self.decoder = StructuredDecoder(architecture, sizes, init)
+        latent, hidden = architecture.latent_dim, architecture.hidden_units
+        init = Initialiser(rng, architecture.n_members, scale=1)
+        self.encoder, self.field = (
+            Encoder(architecture, sizes, init),
+            FreeField(latent, hidden, init),
+        )
+        self.decoder = nn.Sequential(
+            init.dense(latent + sizes.regressors, hidden),
+            nn.ReLU(),
+            init.dense(hidden, sizes.targets),
+        )
         # The log deviation at the origin, and its growth in a window.
         self.log_noise = init.zeros(2, sizes.targets)
-        if architecture.is_sine:
-            # The targets start out as the state's first coordinates, and with less noise.
-            self.decoder.output.weight[:, :latent].diagonal(dim1=1, dim2=2).fill_(1)
-            self.encoder.posterior.bias[..., latent:] -= 1
-            self.log_noise[:, 0] = -1
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return to_tensor(array, self.log_noise.device, self.log_noise.dtype)
 
     def posterior(self, windows: Segments) -> tuple[Tensor, Tensor]:
-        return self.encoder(self.tensor(windows.summary), self.tensor(windows.context))
+        return self.encoder(self.tensor(windows.context))
 
     def states(self, windows: Segments, start: Tensor) -> Tensor:
         """The state at each row: a cubic through a grid that is anchored at the origin.
@@ -72,13 +65,12 @@ class LatentODE(nn.Module):
         position = np.abs(windows.time) / self.architecture.step
         first = np.maximum(np.ceil(position).astype(np.int64) - 3, 0)
         shares = np.vander(position - first, 4, increasing=True) @ _LAGRANGE
-        field = RotatingFrame(self.field) if isinstance(self.field, StructuredField) else self.field
         paths: list[Tensor] = []
         for sign, rows in ((1, windows.time >= 0), (-1, windows.time < 0)):
             if rows.any():
                 grid = sign * self.architecture.step * np.arange(first[rows].max() + 4)
                 first[rows] += sum(len(path) for path in paths)
-                paths.append(solve(field, start, grid, self.solver, self.evaluations))
+                paths.append(solve(self.field, start, grid, self.solver, self.evaluations))
         table = torch.cat(paths).transpose(1, 2).flatten(2).flatten(0, 1)
         nodes = (first[:, None] + _NODES) * len(windows) + windows.owner[:, None]
         states = torch.nn.functional.embedding_bag(
@@ -87,22 +79,19 @@ class LatentODE(nn.Module):
             per_sample_weights=self.tensor(shares),
             mode="sum",
         )
-        states = states.unflatten(1, (len(start), -1)).transpose(0, 1)
-        if isinstance(field, RotatingFrame):
-            return field.at_rest(self.tensor(windows.time), states)
-        return states
+        return states.unflatten(1, (len(start), -1)).transpose(0, 1)
 
     def forward(self, windows: Segments, start: Tensor) -> Tensor:
         """The targets on the paths from `start`, of shape (n_members, n_rows, n_targets)."""
-        covariates = windows.regressors if self.architecture.spin is None else windows.parts
-        return self.decoder(self.states(windows, start), self.tensor(covariates))
+        regressors = self.tensor(windows.regressors).expand(len(start), -1, -1)
+        return self.decoder(torch.cat([self.states(windows, start), regressors], dim=2))
 
     def misfit(self, windows: Segments, decoded: Tensor, log_noise: Tensor) -> Tensor:
         """The negative log likelihood of the observed values, less a constant."""
         errors = (self.tensor(np.nan_to_num(windows.y)) - decoded) / log_noise.exp()
-        freedom, seen = self.tensor(windows.freedom), self.tensor(~np.isnan(windows.y))
-        terms = (freedom + 1) / 2 * (errors.square() / freedom).log1p() + log_noise
-        return (terms * seen).sum(dim=(1, 2))
+        return ((errors.square() / 2 + log_noise) * self.tensor(~np.isnan(windows.y))).sum(
+            dim=(1, 2)
+        )
 
     def negative_elbo(self, windows: Segments, rng: np.random.Generator) -> Tensor:
         """For each observed value, from one sampled trajectory for each window."""
@@ -140,21 +129,11 @@ def train_network(
             batch = windows.take(rng.choice(len(windows), batch_size, replace=False))
         return network.negative_elbo(batch, rng)
 
-    def held_out_loss() -> Tensor:
-        errors = network.error(held_out or windows)
-        if network.architecture.spin is None:
-            return errors
-        # Rounded, so that a gain too small to matter does not keep training going.
-        errors = errors.log().round(decimals=2).exp()
-        # A member that adds nothing yet is no candidate: the caller weighs it against the others.
-        weights = torch.cat([weight.flatten(1) for weight in network.decoder.parameters()], dim=1)
-        return errors.where(weights.any(dim=1), torch.inf)
-
     return train(
         network.to(find_device(device), torch.float32),
         loss,
         schedule,
-        held_out_loss=held_out_loss if held_out else None,
+        held_out_loss=partial(network.error, held_out) if held_out else None,
         n_members=network.architecture.n_members,
     )
 
@@ -194,9 +173,6 @@ class Predictor:
         for first in range(0, len(windows), size):
             group = windows.take(np.arange(first, min(first + size, len(windows))))
             start, log_sd = self.network.posterior(group)
-            if self.network.architecture.is_sine:
-                base, growth = self.network.log_noise.unbind(1)
-                start = refined(self.network, group, start, log_sd, base + growth / 2)
             if scores is not None:
                 start = start + log_sd.exp() * self.network.tensor(scores)
             results.append(to_array(method(group, start)))

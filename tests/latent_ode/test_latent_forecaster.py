@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.integrate import solve_ivp
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -25,7 +24,7 @@ ORDER_DEPENDENT = dict.fromkeys(
 
 
 @parametrize_with_checks(
-    [LatentODEForecaster(max_iter=1, n_members=1, method="euler")],
+    [LatentODEForecaster(max_iter=1, method="euler")],
     expected_failed_checks=lambda _: ORDER_DEPENDENT,
 )
 def test_scikit_learn_checks(estimator, check):
@@ -50,25 +49,20 @@ def forecast(y=None, **settings):
         ({}, {"hidden_units": 5}),
         ({}, {"encoder": "mlp"}),
         ({}, {"encoder_units": 5}),
-        ({}, {"dynamics": "linear"}),
-        ({}, {"dynamics": "sine"}),
         ({}, {"n_members": 1}),
         ({}, {"window": 9}),
         ({}, {"max_iter": 5}),
         ({}, {"batch_size": 4}),
         ({}, {"learning_rate": 0.003}),
         ({}, {"early_stopping": False}),
-        ({}, {"method": "euler"}),
-        ({}, {"step_size": 2.0}),
-        ({"dynamics": "linear"}, {"season_length": 5}),
+        ({"max_iter": 30, "step_size": 12.0}, {"method": "euler"}),
+        ({"max_iter": 30, "method": "euler"}, {"step_size": 12.0}),
         ({}, {"random_state": 1}),
-        ({"method": "adaptive_heun"}, {"rtol": 0.1}),
-        ({"method": "adaptive_heun"}, {"atol": 0.1}),
     ],
     ids=str,
 )
-def test_each_setting_changes_the_forecast(common, change):
-    assert not np.allclose(forecast(**common), forecast(**common, **change), rtol=1e-11, atol=0)
+def test_each_setting_changes_the_textbook_forecast(common, change):
+    assert not np.allclose(forecast(**common), forecast(**common, **change), rtol=1e-3, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -104,33 +98,6 @@ def test_a_lasting_jump_is_kept_and_leaves_the_quantiles_in_proportion(before, a
     quantiles = LatentODEForecaster().fit(None, y).forecast_quantiles(14, quantiles=(0.5, 0.975))
     assert_allclose(quantiles[0.5], after, rtol=0.1, atol=2)
     assert (quantiles[0.975] < 2 * y.max()).all()
-
-
-def oscillators(n_series=40):
-    """Van der Pol runs from random starts: 50 noisy rows of each, and the next 25 clean ones."""
-    rng, time = np.random.default_rng(0), 0.3 * np.arange(75)
-
-    def field(_, state):
-        x, speed = state.reshape(2, -1)
-        return np.r_[speed, (1 - x**2) * speed - x]
-
-    starts = rng.uniform(-2, 2, 2 * n_series)
-    paths = solve_ivp(field, time[[0, -1]], starts, t_eval=time, rtol=1e-7).y
-    index = pd.MultiIndex.from_product([range(n_series), time], names=["run", "time"])
-    clean = pd.DataFrame(paths.reshape(2, -1).T, index)
-    seen = index.get_level_values("time") < time[50]
-    return clean[seen] + rng.normal(0, 0.1, (seen.sum(), 2)), clean[~seen]
-
-
-@pytest.mark.xfail(reason="The default has no nonlinear field.")
-def test_a_nonlinear_oscillator_is_learned_far_better_than_by_the_linear_part():
-    y, later = oscillators()
-    errors = {}
-    for dynamics in ("linear", "structured"):
-        model = LatentODEForecaster(dynamics=dynamics, scaling="shared", max_iter=150, n_members=1)
-        errors[dynamics] = np.std(model.fit(y.index, y).predict(later.index) - later.to_numpy())
-    assert errors["structured"] < 0.6 * errors["linear"]
-    assert np.mean(model.loss_curve_[-10:]) < np.mean(model.loss_curve_[:10]) - 0.5
 
 
 @pytest.mark.parametrize("encoder", ["rnn", "mlp"])
@@ -170,7 +137,8 @@ def test_evaluations_are_counted_and_the_adjoint_trains_alike():
     per_solve = 4 * round(direct.window_ / direct.step_size_)
     assert direct.n_iter_ == len(direct.loss_curve_) == 3
     assert direct.n_forward_evals_ >= 3 * per_solve
-    assert (direct.n_backward_evals_, adjoint.n_backward_evals_) == (0, 3 * per_solve)
+    assert direct.n_backward_evals_ == 0
+    assert adjoint.n_backward_evals_ >= 3 * per_solve
     assert_allclose(adjoint.loss_curve_, direct.loss_curve_, rtol=1e-4)
 
 

@@ -1,4 +1,4 @@
-"""The network's solution against SciPy's, and its gradients with and without the adjoint."""
+"""The textbook network's solution against SciPy's, and its gradients by the adjoint."""
 
 from dataclasses import replace
 
@@ -13,26 +13,21 @@ from skreservoir._torch.latent import LatentODE, Predictor
 from skreservoir._torch.settings import Solver
 from skreservoir._torch.tensors import load_arrays, state_arrays
 
-FIELDS = ["structured", "free", "sine"]
 TIME = np.array([-0.61, 0.0, 0.013, 0.5, 1.37])
 
 
-def problem(field, step=1 / 64, encoder="none", spin=9.0):
+def problem(step=1 / 64, encoder="mlp"):
     rng = np.random.default_rng(0)
     context = rng.uniform(size=(2, 6, 4))
     context[:, :, 0] = 1
     windows = Segments(
-        rng.normal(size=(2, 3)),
         context,
         np.array([0, 5, 10]),
         np.tile(TIME, 2),
-        rng.normal(size=(10, 1, 2)),
         np.empty((10, 0)),
         rng.normal(size=(10, 1)),
-        np.full((10, 1), 4.0),
     )
-    spins = np.array([spin, 0.0]) if field == "structured" else None
-    architecture = Architecture(5, 6, encoder, 4, 2, spins, step, field == "sine")
+    architecture = Architecture(5, 6, encoder, 4, 2, step)
     network = LatentODE(architecture, windows.sizes, Solver(), rng)
     weights = state_arrays(network)
     load_arrays(network, {name: w + 0.1 * rng.normal(size=w.shape) for name, w in weights.items()})
@@ -44,9 +39,8 @@ def predictor_of(network, windows, **solver):
 
 
 @pytest.mark.parametrize("method", ["rk4", "dopri5"])
-@pytest.mark.parametrize("field", FIELDS)
-def test_states_follow_the_vector_field_both_ways(field, method):
-    network, windows = problem(field)
+def test_states_follow_the_vector_field_both_ways(method):
+    network, windows = problem()
     predictor = predictor_of(network, windows, method=method, rtol=1e-6, atol=1e-7)
     states = predictor.states(windows)[0, :5]
     for end in (0, 4):
@@ -56,20 +50,8 @@ def test_states_follow_the_vector_field_both_ways(field, method):
         assert_allclose(states[end], exact.y[:, -1], atol=1e-3)
 
 
-def test_a_coarse_step_costs_a_rotation_no_amplitude():
-    network, windows = problem("structured", step=0.25, spin=60.0)
-    with torch.no_grad():
-        network.field.W1.zero_()
-        network.field.b1.zero_()
-        network.field.damping -= 50
-    states = predictor_of(network, windows).states(windows)[0, :5]
-    circle = states[:, 0] + 1j * states[:, 1]
-    assert_allclose(circle, circle[1] * np.exp(60j * TIME), atol=1e-9)
-
-
-@pytest.mark.parametrize("field", FIELDS)
-def test_the_adjoint_gives_the_same_gradients(field):
-    network, windows = problem(field, step=1 / 16)
+def test_the_adjoint_gives_the_same_gradients():
+    network, windows = problem(step=1 / 16)
     gradients = []
     for adjoint in (False, True):
         network.solver, leaves = Solver(adjoint=adjoint), list(network.parameters())
@@ -80,22 +62,21 @@ def test_the_adjoint_gives_the_same_gradients(field):
 
 @pytest.mark.parametrize("encoder", ["rnn", "mlp"])
 def test_padding_does_not_reach_the_encoder(encoder):
-    network, windows = problem("free", step=0.5, encoder=encoder)
+    network, windows = problem(step=0.5, encoder=encoder)
     padded = replace(windows, context=np.pad(windows.context, [(0, 0), (3, 0), (0, 0)]))
     predictor = predictor_of(network, windows)
     assert_allclose(predictor.decoded(padded), predictor.decoded(windows))
 
 
-@pytest.mark.parametrize("encoder", ["none", "rnn", "mlp"])
-@pytest.mark.parametrize("field", FIELDS)
-def test_every_tensor_follows_the_weights_to_their_device(field, encoder, monkeypatch):
+@pytest.mark.parametrize("encoder", ["rnn", "mlp"])
+def test_every_tensor_follows_the_weights_to_their_device(encoder, monkeypatch):
     """The meta device refuses tensors from the CPU as a GPU does, but holds no values to solve."""
 
     def one_euler_step(field, start, times, *_):
         return torch.stack([start + field(start.new_zeros(()), start)] * len(times))
 
     monkeypatch.setattr("skreservoir._torch.latent.solve", one_euler_step)
-    network, windows = problem(field, step=0.5, encoder=encoder)
+    network, windows = problem(step=0.5, encoder=encoder)
     network.to("meta", torch.float32)
     assert network.negative_elbo(windows, np.random.default_rng(0)).device.type == "meta"
     assert network.error(windows).shape == (2,)

@@ -83,12 +83,12 @@ def test_each_series_keeps_a_period_of_its_own():
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"method": "dopri5"}, {"dynamics": "mlp"}, {"dynamics": "mlp", "method": "bosh3"}],
+    [{}, {"dynamics": "neural"}, {"dynamics": "mlp"}, {"dynamics": "mlp", "method": "bosh3"}],
     ids=str,
 )
 def test_a_row_does_not_depend_on_the_other_rows_asked_for(settings):
     y = pd.concat({"a": irregular(40), "b": 3 * irregular(30, seed=1)}, names=["series"])
-    model = quick(early_stopping=False, **settings).fit(y.index, y)
+    model = quick(**settings).fit(y.index, y)
     asked = pd.MultiIndex.from_product([["a", "b"], [-30.0, -1.0, 50.0, 101.0, 103.3, 140.0]])
     for method in (model.predict, model.predict_quantiles):
         together = method(asked)

@@ -5,6 +5,7 @@ there stays as it is, since it stands for the models that users have saved.
 """
 
 import pickle
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -58,6 +59,7 @@ def labelled():
 
 
 ODE = {"max_iter": 4, "n_members": 2, "hidden_units": 4, "early_stopping": False}
+ODE |= {"latent_dim": 8, "scaling": "series"}
 CASES = {
     "regressor": (lambda: sr.EchoStateRegressor(n_units=8, n_layers=2), rows),
     "two_stage_regressor": (lambda: sr.EchoStateRegressor(n_units=32), rows),
@@ -106,7 +108,10 @@ def is_panel(X):
 
 
 def fitted(name):
-    return CASES[name][0]().fit(*split(name)[0])
+    with warnings.catch_warnings():
+        # The cases keep the settings of the oldest files, though some have since fallen idle.
+        warnings.filterwarnings("ignore", ".* cannot act")
+        return CASES[name][0]().fit(*split(name)[0])
 
 
 def results(name, model):

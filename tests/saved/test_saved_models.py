@@ -126,7 +126,8 @@ def test_parameters_that_a_file_lacks_take_their_defaults():
     (echo, latent), warned = load(1, "unfitted")
     assert not warned
     assert echo.get_params() == skreservoir.EchoStateForecaster(alpha=3.0).get_params()
-    assert latent.get_params() == skreservoir.LatentODEForecaster(max_iter=2).get_params()
+    stored = {"max_iter": 2, "latent_dim": 8, "hidden_units": 32, "scaling": "series"}
+    assert latent.get_params() == skreservoir.LatentODEForecaster(**stored).get_params()
 
 
 def test_another_model_revision_is_trained_again_without_reading_its_model():

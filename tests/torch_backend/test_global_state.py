@@ -14,6 +14,7 @@ import torch
 from numpy.testing import assert_array_equal
 
 from skreservoir import LatentODEForecaster, ODENetClassifier
+from tests.latent_ode.systems import Network, Spring
 
 X = np.random.default_rng(0).normal(size=(40, 16))
 SERIES = pd.Series(np.sin(np.arange(40) / 2) + 0.1 * X[:, 0])
@@ -23,9 +24,10 @@ forecaster = partial(LatentODEForecaster, latent_dim=3, hidden_units=4, max_iter
 MODELS = {
     "rows": partial(classifier, method="dopri5", adjoint=True),
     "images": partial(classifier, image_shape=(4, 4)),
-    "structured": partial(forecaster, early_stopping=False),
+    "neural": partial(forecaster, dynamics="neural"),
+    "module": partial(LatentODEForecaster, dynamics=Spring(), latent_dim=2, max_iter=2),
+    "large module": partial(LatentODEForecaster, dynamics=Network(), latent_dim=2, max_iter=1),
     "mlp": partial(forecaster, dynamics="mlp", adjoint=True),
-    "sine": partial(forecaster, dynamics="sine", encoder="mlp"),
 }
 
 

@@ -1,0 +1,1 @@
+"""One latent state for all targets, whose field is learned through the smoother."""

@@ -1,0 +1,73 @@
+"""Quick looks at a panel, which spare business series the search for a field."""
+
+import numpy as np
+
+from skreservoir._data.panel import Panel
+from skreservoir._data.selection import observed
+from skreservoir._forecasting.model import Context
+from skreservoir._latent_ode.field.encoding import FEWEST_RUNS
+from skreservoir._typing import Floats
+
+_FEWEST_ROWS = 20
+_MOST_STEPS_PER_ROW = 20
+_SMOOTH = 0.9
+"""The change from row to row in deviations, under which rows trace a path. Noise has 1.41."""
+
+_SEASONAL = 0.9
+"""The change over a season, as a share of that over half of one, under which the season shows."""
+
+
+def may_have_a_field(sample: Panel, context: Context) -> bool:
+    """A field knows no calendar. It learns from runs, from inputs between rows, or from a path."""
+    calendar, seen = context.calendar, observed(sample)
+    is_sparse = np.sum(sample.last_time - sample.first_time) > _MOST_STEPS_PER_ROW * len(
+        sample.time
+    )
+    if context.regions or is_sparse or len(seen.time) < _FEWEST_ROWS:
+        return False
+    targets = [observed(sample, i) for i in range(sample.y.shape[1])]
+    is_dated = calendar.regular and calendar.clock.dated
+    on_calendar = (*calendar.short_cycles, calendar.year) if is_dated else ()
+    for season in context.season_lengths:
+        if context.seasons_given or season in on_calendar:
+            whole, half = (
+                _typical_change(targets, max(round(lag), 1)) for lag in (season, season / 2)
+            )
+            if whole < _SEASONAL * half:
+                return False
+    has_inputs_between = bool(np.nan_to_num(sample.X[np.isnan(sample.y).all(axis=1)]).any())
+    has_runs = sample.n_series >= FEWEST_RUNS and not is_dated
+    return has_runs or has_inputs_between or _typical_change(targets, 1) < _SMOOTH
+
+
+def share_units(sample: Panel, is_regular: bool) -> bool:
+    """Shops differ in size far more than each varies, and their changes are in proportion."""
+    for target in range(sample.y.shape[1] * is_regular):
+        rows = observed(sample, target)
+        sizes, changes = rows.mean(np.abs(rows.y[:, 0])), _changes(rows, 1)
+        if (is_moving := changes > 0).sum() > 1:
+            sizes, changes, deviations = (
+                each[is_moving] for each in (sizes, changes, _deviations(rows))
+            )
+            between, within = np.log(sizes).std(), np.median(deviations / sizes)
+            if between > 1.5 * within and np.log(changes).std() > max(between / 2, 0.3):
+                return False
+    return True
+
+
+def _typical_change(targets: list[Panel], lag: int) -> float:
+    ratios = np.concatenate(
+        [_changes(rows, lag) / (_deviations(rows) + 1e-300) for rows in targets]
+    )
+    return float(np.median(ratios[ratios > 0])) if ratios.any() else np.inf
+
+
+def _changes(rows: Panel, lag: int) -> Floats:
+    """Each series' RMS change over `lag` rows, or 0."""
+    y, is_paired = rows.y[:, 0], np.arange(len(rows.time)) - rows.by_row(rows.bounds[:-1]) >= lag
+    return np.sqrt(rows.mean(np.where(is_paired, (y - np.roll(y, lag)) ** 2, np.nan)))
+
+
+def _deviations(rows: Panel) -> Floats:
+    y = rows.y[:, 0]
+    return np.sqrt(rows.mean((y - rows.by_row(rows.mean(y))) ** 2))
