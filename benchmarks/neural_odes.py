@@ -3,11 +3,20 @@
 import argparse
 import ast
 
-from benchmarks import ode_dynamics, ode_gaps, ode_network, ode_spirals
+from benchmarks import (
+    ode_dynamics,
+    ode_gaps,
+    ode_network,
+    ode_populations,
+    ode_spirals,
+    ode_systems,
+)
 from benchmarks.ode_run import Run
 from benchmarks.report import write_table
 
 TABLES = {
+    "systems": ode_systems.systems,
+    "populations": ode_populations.populations,
     "spirals": ode_spirals.spirals,
     "co2": ode_gaps.co2,
     "star": ode_gaps.star,

@@ -5,10 +5,9 @@ import pandas as pd
 from scipy.integrate import solve_ivp
 
 from benchmarks.forecast_data import load
-from benchmarks.ode_run import Run, listed, one_thread, rmse, verdict
+from benchmarks.ode_run import Run, one_thread, rmse, verdict
 
 PERIODS, AMPLITUDES = np.array([12.3, 31.7]), np.array([1.0, 0.7])
-VAN_DER_POL_SETTINGS = {"scaling": "shared"}
 
 
 def cycles(run: Run) -> tuple[pd.DataFrame, str]:
@@ -45,21 +44,14 @@ def van_der_pol(run: Run) -> tuple[pd.DataFrame, str]:
     for dynamics in ("linear", "structured"):
         trials = []
         for seed in range(run.n_seeds):
-            model = run.forecaster(dynamics=dynamics, random_state=seed, **VAN_DER_POL_SETTINGS)
+            model = run.forecaster(dynamics=dynamics, random_state=seed)
             with one_thread() as clock:
                 forecast = model.fit(train.index, train).predict(future.index)
             trials.append([rmse(future, forecast), clock.seconds])
         results[dynamics] = np.median(trials, axis=0)
-    is_clear = results["structured"][0] < results["linear"][0] / 2
-    rows = [
-        ["`linear`", *results["linear"], None, None],
-        ["`structured`", *results["structured"], "half the RMSE", verdict(is_clear)],
-    ]
-    table = pd.DataFrame(rows, columns=["`dynamics`", "RMSE", "Seconds", "Target", "Result"])
-    return table, (
-        f"{listed(VAN_DER_POL_SETTINGS)}. Median of {run.n_seeds} seeds; processor seconds on one "
-        "thread."
-    )
+    rows = [[f"`{dynamics}`", *result] for dynamics, result in results.items()]
+    table = pd.DataFrame(rows, columns=["`dynamics`", "RMSE", "Seconds"])
+    return table, f"Median of {run.n_seeds} seeds; processor seconds on one thread."
 
 
 def _van_der_pol_panel(seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -85,25 +77,22 @@ def steadiness(run: Run) -> tuple[pd.DataFrame, str]:
     ]
     by_seed = np.array([model.predict(cut.X_test) for model in models])
     train, future = _van_der_pol_panel(seed=int(run.validation))
-    changes = [
-        (f"{run.n_seeds} seeds, bike days", np.ptp(by_seed, axis=0) / cut.train.std(), 5),
-        ("Half the step, bike days", _halving(run, {}, cut.X_train, cut.train, cut.X_test), 2),
-        (
-            "Half the step, Van der Pol",
-            _halving(run, VAN_DER_POL_SETTINGS, train.index, train, future.index),
-            2,
-        ),
+    by_field = [
+        run.forecaster(random_state=seed).fit(train.index, train).predict(future.index)
+        for seed in range(run.n_seeds)
     ]
-    rows = []
-    for name, change, target in changes:
-        typical = 100 * rmse(change, 0)
-        rows.append([name, typical, 100 * np.abs(change).max(), target, verdict(typical < target)])
-    columns = ["Change in the forecast, % of the sd", "RMS", "Largest", "Target (RMS)", "Result"]
+    changes = {
+        f"{run.n_seeds} seeds, bike days": np.ptp(by_seed, axis=0) / cut.train.std(),
+        f"{run.n_seeds} seeds, Van der Pol": np.ptp(by_field, axis=0) / train.std().to_numpy(),
+        "Half the step, Van der Pol": _halving(run, train.index, train, future.index),
+    }
+    rows = [[name, 100 * rmse(each, 0), 100 * np.abs(each).max()] for name, each in changes.items()]
+    columns = ["Change in the forecast, % of the sd", "RMS", "Largest"]
     return pd.DataFrame(rows, columns=columns), "Each forecast is from a fit of its own."
 
 
-def _halving(run: Run, settings: dict, X, y, X_asked) -> np.ndarray:
-    model = run.forecaster(**settings)
+def _halving(run: Run, X, y, X_asked) -> np.ndarray:
+    model = run.forecaster()
     whole = model.fit(X, y).predict(X_asked)
     half = model.set_params(step_size=model.step_size_ / 2).fit(X, y).predict(X_asked)
     return (half - whole) / np.asarray(y.std())

@@ -4,25 +4,9 @@ import numpy as np
 import pandas as pd
 
 import skreservoir
-from benchmarks.ode_run import Run, cached, listed, one_thread, rmse, verdict
+from benchmarks.ode_run import Run, cached, listed, one_thread, rmse
 from skreservoir.datasets import make_spirals
 
-TARGETS = {30: 0.14, 50: 0.11, 100: 0.07}
-SETTINGS = {
-    "dynamics": "sine",
-    "encoder": "mlp",
-    "latent_dim": 3,
-    "hidden_units": 64,
-    "encoder_units": 64,
-    "window": 100,
-    "step_size": 17,
-    "scaling": "shared",
-    "n_members": 1,
-    "learning_rate": 0.012,
-    "max_iter": 1200,
-    "early_stopping": False,
-    "season_length": None,
-}
 TEXTBOOK = {
     "dynamics": "mlp",
     "encoder": "rnn",
@@ -42,28 +26,21 @@ TEXTBOOK = {
 
 
 def spirals(run: Run) -> tuple[pd.DataFrame, str]:
-    baseline_seconds = np.nan
     rows = []
     if run.peers:
         error, _ = cached(_trial)(TEXTBOOK, 100, 0, False)
-        baseline_seconds = _textbook_seconds()
-        rows.append(["Textbook", 100, error, None, baseline_seconds, None, None])
-    for n_observed, target in TARGETS.items():
-        errors, times = np.transpose(
-            [
-                _trial(SETTINGS | run.changes, n_observed, seed, run.validation)
-                for seed in range(run.n_seeds)
-            ]
-        )
-        error, seconds = np.median(errors), np.median(times)
-        goal = f"{target} in {baseline_seconds / 10:.0f} s"
-        result = verdict(error <= target and seconds <= baseline_seconds / 10)
-        rows.append(["Tuned", n_observed, error, errors.max(), seconds, goal, result])
-    columns = ["Model", "Observed of 100", "RMSE", "Worst seed", "Seconds", "Target", "Result"]
+        rows.append(["Textbook", 100, error, None, _textbook_seconds()])
+    for n_observed in (30, 50, 100):
+        trials = [
+            _trial(run.changes, n_observed, seed, run.validation) for seed in range(run.n_seeds)
+        ]
+        errors, times = np.transpose(trials)
+        rows.append(["Default", n_observed, np.median(errors), errors.max(), np.median(times)])
+    columns = ["Model", "Observed of 100", "RMSE", "Worst seed", "Seconds"]
     return pd.DataFrame(rows, columns=columns), (
-        f"Tuned: {listed(SETTINGS)}; median of {run.n_seeds} seeds. Textbook: {listed(TEXTBOOK)}; "
-        "one seed, trained in full for its error, with its time scaled up from 100 steps. "
-        "Processor seconds on one thread, to fit."
+        f"Default: median of {run.n_seeds} seeds. Textbook: {listed(TEXTBOOK)}; one seed, trained "
+        "in full for its error, with its time scaled up from 100 steps. Processor seconds on one "
+        "thread, to fit."
     )
 
 

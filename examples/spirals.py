@@ -9,20 +9,7 @@ from skreservoir import LatentODEForecaster, datasets
 def main(picture="docs/images/spirals.png"):
     spirals = datasets.make_spirals(1050, n_observed=30)
     is_new = spirals.target.index.get_level_values("series") >= 1000
-    model = LatentODEForecaster(
-        dynamics="sine",
-        encoder="mlp",
-        latent_dim=2,
-        hidden_units=64,
-        encoder_units=64,
-        scaling="shared",
-        n_members=1,
-        learning_rate=0.012,
-        max_iter=1200,
-        early_stopping=False,
-        season_length=None,
-        verbose=True,
-    ).fit(spirals.data[~is_new], spirals.target[~is_new])
+    model = LatentODEForecaster(verbose=True).fit(spirals.data[~is_new], spirals.target[~is_new])
     model.update(spirals.data[is_new], spirals.target[is_new])
 
     # Of the new windows on each curve, the first that has a whole future.
