@@ -25,13 +25,13 @@ def from_partners(
     """The target's `moments`, or those given a partner where that leaves less variance."""
     values, moments = _values_at(known, query), moments.copy()
     for partner in range(len(parts)):
-        is_asked: Bools = np.isnan(values[:, target]) & ~np.isnan(values[:, partner])
+        is_asked = np.isnan(values[:, target]) & ~np.isnan(values[:, partner])
         series = np.unique(query.series[is_asked])
         for a, b in batches(known.lengths[series]):
             own = series[a:b]
-            some: Bools = np.isin(query.series, own) & is_asked
+            some = np.isin(query.series, own) & is_asked
             rows = replace(known, y=known.y[:, [target, partner]]).select(own)
-            rows = recent(kept(rows, ~np.isnan(rows.y).any(axis=1)))
+            rows = recent(kept(rows, ~np.isnan(rows.y.sum(axis=1))))
             asked = kept(replace(query, y=values[:, [target, partner]]), some).select(own)
             given = _given(parts[target].only(own), parts[partner].only(own), rows, asked)
             moments[:, some] = np.where(given[1] < moments[1, some], given, moments[:, some])

@@ -27,9 +27,9 @@ from skreservoir._state_space.inference import Design, Filter
 from skreservoir._state_space.structural import System
 from skreservoir._typing import Floats, Ints
 
-_POOLED_ROWS = 100_000
-_ROUNDS = 14
-_OWN_ROUNDS = 14
+_ROWS_FOR_EFFECTS, _ROWS_FOR_VARIANCES = 100_000, 40_000
+_ROUNDS, _OWN_ROUNDS = range(14), range(3, 11)
+"""A series that starts from the panel's variances gets fewer rounds, with more momentum."""
 _POWER_ROUND = 4
 _EFFECT_ROUNDS = (2, 6, 10)
 _EPISODE_ROUNDS = 8
@@ -57,12 +57,14 @@ def fit_linear_part(
         profiles,
         profiles,
     )
-    sample = spread_sample(rows.lengths, _POOLED_ROWS)
+    sample = spread_sample(
+        rows.lengths, _ROWS_FOR_EFFECTS if forcing.kinds else _ROWS_FOR_VARIANCES
+    )
     part = _learned(part, rows.select(sample), pooled=True)
     profiles[sample] = part.profiles
     others = np.setdiff1d(np.arange(rows.n_series), sample)
     part = _refitted(replace(part, profiles=profiles), rows, others)
-    part = _caught_up(part, rows, np.arange(rows.n_series)).advanced(known)
+    part = _caught_up(part, known, np.arange(rows.n_series))
     return replace(part, trained=part.profiles)
 
 
@@ -84,14 +86,10 @@ def updated_linear_part(part: LinearPart, known: Panel, changes: Changes) -> Lin
     stale = changed[has_doubled[changed]]
     part = replace(part, profiles=profiles, trained=trained)
     stale = np.union1d(stale, _newly_shifted(part, rows, np.setdiff1d(changed, stale)))
-    part = _caught_up(_refitted(part, rows, stale), rows, changed)
-    part.profiles[changed] = part.only(changed).advanced(known.select(changed)).profiles
+    part = _caught_up(_refitted(part, rows, stale), known, changed)
     # Until a series moves on, one array serves as both.
-    return (
-        replace(part, trained=part.profiles)
-        if part.profiles.tobytes() == trained.tobytes()
-        else part
-    )
+    is_same = part.profiles.tobytes() == trained.tobytes()
+    return replace(part, trained=part.profiles) if is_same else part
 
 
 def _newly_shifted(part: LinearPart, rows: Panel, series: Ints) -> Ints:
@@ -112,11 +110,19 @@ def _write_breaks(part: LinearPart, rows: Panel, forced: Floats) -> None:
         part.profiles[name] = times
 
 
-def _caught_up(part: LinearPart, rows: Panel, series: Ints) -> LinearPart:
-    """Learn those of `series` again that have moved to a level which the filter does not follow."""
+def _caught_up(part: LinearPart, known: Panel, series: Ints) -> LinearPart:
+    """Advance `series`, and learn those again whose new level the filter does not follow."""
+    _advance(part, known, series)
+    series, rows = series[part.profiles["is_astray"][series]], recent(known)
     jumps = missed_jumps(part.only(series), rows.select(series))
     missed = ~np.isnan(jumps)
-    return _refitted(part, rows, series[missed], jumps[missed])
+    part = _refitted(part, rows, series[missed], jumps[missed])
+    _advance(part, known, series[missed])
+    return part
+
+
+def _advance(part: LinearPart, known: Panel, series: Ints) -> None:
+    part.profiles[series] = part.only(series).advanced(known.select(series)).profiles
 
 
 def _refitted(
@@ -141,7 +147,8 @@ def _learned(
     design, membership = part.design(rows), np.eye(len(typical))[system.groups]
     own, own_pace = np.zeros((2, rows.n_series, len(typical)))
     pace, (outlier_variance, set_aside) = np.zeros(len(typical)), np.zeros((2, len(rows.time)))
-    for turn in range(_ROUNDS if pooled else _OWN_ROUNDS):
+    turns = _ROUNDS if pooled else _OWN_ROUNDS
+    for turn in turns:
         log_variances = _log_variances(system, rows, typical + own)
         if turn == _POWER_ROUND and part.common is None and not has_power:
             filtered = Filter(design, log_variances, outlier_variance)
@@ -152,7 +159,7 @@ def _learned(
             effects = shared_effects(part, rows, design, log_variances, outlier_variance)
             part = replace(part, effects=effects)
             design.force(part.forced(rows))
-        if turn == _EFFECT_ROUNDS[0] * pooled and forcing.seasons.calendar.regular:
+        if turn == max(_EFFECT_ROUNDS[0], turns[0]) and forcing.seasons.calendar.regular:
             _write_breaks(part, rows, design.forced)
             design.shift(part.shifts)
             set_aside = part.set_aside(rows)
@@ -169,7 +176,7 @@ def _learned(
             shift = step(seen.sum(axis=0), expected.sum(axis=0), departure, POOLED_SD)
             pace = with_momentum(shift, pace)
             typical = np.clip(typical + pace, *LOG_RANGE)
-        own_pace = with_momentum(change, own_pace)
+        own_pace = with_momentum(change, own_pace, 0.5 if pooled else 0.7)
         own = own + own_pace
     if pooled:
         typical = _hedged(design, typical, own)

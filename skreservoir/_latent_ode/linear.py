@@ -9,6 +9,7 @@ import numpy as np
 
 from skreservoir._data.panel import Panel
 from skreservoir._data.selection import kept
+from skreservoir._features.level_shifts import LASTING
 from skreservoir._features.scaling import Scaling
 from skreservoir._latent_ode.batching import batches, chunks, interleaved, recent, segments
 from skreservoir._latent_ode.forcing import Forcing
@@ -112,6 +113,9 @@ class LinearPart:
             own["usual_size"][is_new] = rows.mean(sizes)[is_new]
             ratio = volatility(rows, sizes - rows.by_row(own["usual_size"]))
             own["volatility"] = np.where(own["is_robust"], ratio, 1)
+            is_last = rows.by_row(rows.bounds[1:]) - np.arange(len(rows.time)) <= LASTING
+            scores = filtered.innovations / np.sqrt(filtered.variance)
+            own["is_astray"] = np.abs(rows.mean(np.where(is_last, scores, np.nan))) > 1
         return replace(self, profiles=profiles)
 
     def contributions(

@@ -19,19 +19,20 @@ goes on for about `reach` steps. `frequency` is that of its own cycle, or 0. `st
 their present size over that. `energy` is how much it had seen of each regressor.
 
 The `BREAKS` are found on a calendar. `jump` is the time of a change of level that dominates the
-series or that the filter has lost, or NaN.
+series or that the filter has lost, or NaN. It may have lost one if the series `is_astray`: its last
+innovations lie a deviation to one side.
 
 `region` selects its holidays, `traits` are the features of its static columns, and `to_rest` is
 what turns each place in its week into the same hour of a day of rest.
 """
 
 MOST_BREAKS = 6
-_BEND_REACH = 0.05
+_BEND_REACH = 0.2
 """The share of the line's reach for which the slope that a bend has added goes on."""
 
 _TREND = [(name, float) for name in ("middle", "span", "reach", "first_time", "last_time")]
 _NUMBERS = [(name, float) for name in ("frequency", "jump", "usual_size", "volatility")]
-_OTHERS = [("n_rows", int), ("is_robust", bool), ("region", int)]
+_OTHERS = [("n_rows", int), ("is_robust", bool), ("is_astray", bool), ("region", int)]
 BREAKS = ("shifts", "episode_starts", "episode_ends")
 
 
@@ -53,7 +54,7 @@ def new_profiles(rows: Panel, **widths: int) -> Profiles:
     moment = rows.mean(offset * scaled(profiles, rows))
     fit = np.minimum(moment**2 / np.maximum(rows.mean(offset**2), 1e-300), 1 - 1e-12)
     # The straighter a series has been, the further its line is trusted.
-    profiles["reach"] = profiles["span"] * (0.5 + np.sqrt(fit / (1 - fit)) * (rows.lengths > 4))
+    profiles["reach"] = profiles["span"] * 0.2 * (1 + np.sqrt(fit / (1 - fit)) * (rows.lengths > 4))
     profiles["volatility"] = 1.0
     for name in (*BREAKS, "usual_size"):
         profiles[name] = np.nan

@@ -8,8 +8,6 @@ LOG_RANGE = (-24.0, 5.0)
 POOLED_SD, OWN_SD = 2.5, 1.0
 """The prior deviations of a panel's log variances, and of a series' departure from them."""
 
-_MOMENTUM = 0.5
-
 
 def step(seen: Floats, expected: Floats, departure: Floats, prior_sd: float) -> Floats:
     """A fixed-point step for log variances, under a prior that has exponential tails."""
@@ -19,7 +17,7 @@ def step(seen: Floats, expected: Floats, departure: Floats, prior_sd: float) -> 
     return np.clip(np.log(ratio), -2.0, 2.0)
 
 
-def with_momentum(change: Floats, last: Floats) -> Floats:
+def with_momentum(change: Floats, last: Floats, momentum: float = 0.5) -> Floats:
     """Faded out as the step falls to nothing, so that a rounding error cannot tip the result."""
     sign = np.sign(change)
-    return change + _MOMENTUM * np.clip(last * sign, 0, 4 * np.abs(change)) * sign
+    return change + momentum * np.clip(last * sign, 0, 4 * np.abs(change)) * sign

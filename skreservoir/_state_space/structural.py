@@ -9,7 +9,7 @@ from skreservoir._saving.records import record
 from skreservoir._typing import Bools, Floats, Ints
 
 _ROUGH_TIMES = ((1.5, 6.0), (25.0, 150.0))
-_SMOOTH_TIMES = (2.0, 8.0, 40.0, 250.0, 1500.0)
+_SMOOTH_TIMES = (2.0, 5.0, 15.0, 40.0, 150.0, 600.0)
 SEASON_HARMONICS = 24
 _MOST_HARMONICS = 60
 _FOUND_HARMONICS = 5
