@@ -19,6 +19,7 @@ from skreservoir._state_space.structural import SEASON_HARMONICS
 from skreservoir._typing import Bools, Floats, Ints
 
 REGRESSORS, SEASON, CALENDAR, EVENTS, REST = range(5)
+"""The kinds of terms. Each has a gain in the state, which REST shares with EVENTS."""
 
 _KNOTS = (0.08, 0.3, 0.5, 0.7, 0.92)
 _MOST_FEATURES = 400
@@ -54,14 +55,15 @@ class Forcing:
     curved : ndarray of shape (n_curved,)
         The inputs that get a spline.
     knots : ndarray of shape (n_curved, n_knots)
-    n_paired, n_shaped, n_varied : int
-        So many leading inputs are multiplied in pairs, by the shape of the day, and by the
-        features of the static columns.
+    n_paired, n_varied : int
+        So many leading inputs are multiplied in pairs, and by the features of the static columns.
     trait_groups : ndarray of shape (n_traits,)
         The static column behind each of those features.
     day, year : float
         A short season whose shape depends on the inputs, and a long one. 0 for none.
-    has_months : bool
+    year_weight : float
+        From 0 to 1, as the rows come to show the year twice.
+    is_panel, has_months : bool
     events : tuple of Events
         Those of each target.
     """
@@ -190,9 +192,6 @@ class Forcing:
         kinds = np.repeat([term.kind for term in terms], widths)
         return matrix, np.unique(groups, return_inverse=True)[1], kinds
 
-    def _to_rest(self, rows: Panel, profiles: Profiles) -> Floats:
-        return profiles["to_rest"][rows.series, season_places(self.seasons, rows.time)]
-
     def _terms(self, rows: Panel, profiles: Profiles) -> Iterator[Term]:
         X, calendar = rows.X, self.seasons.calendar
         times, places = np.unique(rows.time, return_inverse=True)
@@ -217,13 +216,10 @@ class Forcing:
             yield Term(REGRESSORS, inside[:, first] * inside[:, second])
         for column in X.T[: self.n_varied]:
             yield Term(REGRESSORS, profiles["traits"], self.trait_groups, rows.series, column)
-        octaves = (
-            [self.year_weight * o for o in _octaves(wall_time / self.year, _YEAR_HARMONICS)]
-            if self.year
-            else []
-        )
-        rest = self._to_rest(rows, profiles) if self.has_rest else 0.0
+        octaves = _octaves(wall_time / self.year, _YEAR_HARMONICS) if self.year else []
+        octaves = [self.year_weight * octave for octave in octaves]
         if self.has_rest:
+            rest = profiles["to_rest"][rows.series, season_places(self.seasons, rows.time)]
             yield from (Term(CALENDAR, octave, rows=places, weight=rest) for octave in octaves)
         if self.has_months and (dates := calendar.month_position(times)):
             octaves += _octaves((dates[0] - 1) / dates[1], _MONTH_HARMONICS)

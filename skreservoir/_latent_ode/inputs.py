@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from skreservoir._data.panel import Panel
-from skreservoir._data.selection import observed, recent_sample
+from skreservoir._data.selection import kept, observed, recent_sample
 from skreservoir._features.covariates import Encoding
 from skreservoir._features.events import Events
 from skreservoir._features.outliers import has_rare_value, without_outliers
@@ -23,7 +23,10 @@ _MOST_ROWS = 100_000
 
 @record("ode_inputs")
 class Inputs:
-    """There is a preparation for each target, or none if events and closures do not apply."""
+    """There is a preparation for each target, or none if events and closures do not apply.
+
+    Only the structural model has `regressors`.
+    """
 
     encoding: Encoding
     seasons: tuple[float, ...]
@@ -52,18 +55,13 @@ class Inputs:
 
     def rows(self, history: Panel, query: Panel | None = None) -> tuple[Panel, Panel]:
         """The known rows and the query, with the columns that the dynamics read."""
-        query = (
-            history.select(np.arange(history.n_series), 0 * history.lengths)
-            if query is None
-            else query
-        )
+        query = kept(history, np.zeros(len(history.time), bool)) if query is None else query
         if self.regressors is None:
             known, query = self.known(history), self.encoding.dense(query)
             return with_lags(known, known, self.seasons), with_lags(known, query, self.seasons)
         X, asked = self.regressors.columns(history, query)
-        return observed(replace(self._usual(history), X=X, past=history.past)), replace(
-            query, X=asked
-        )
+        known = observed(replace(self._usual(history), X=X, past=history.past))
+        return known, replace(query, X=asked)
 
     def _usual(self, history: Panel) -> Panel:
         rows = replace(self.encoding.dense(history), static=history.static)

@@ -47,19 +47,10 @@ def fit_linear_part(
     rows = recent(known)
     common = common_profile(rows) if shared_scale else None
     profiles = blank_profiles(rows, system, forcing)
-    part = LinearPart(
-        system,
-        forcing,
-        np.empty(0),
-        np.zeros(1, SCALING),
-        system.initial,
-        common,
-        profiles,
-        profiles,
-    )
-    sample = spread_sample(
-        rows.lengths, _ROWS_FOR_EFFECTS if forcing.kinds else _ROWS_FOR_VARIANCES
-    )
+    unlearned = np.empty(0), np.zeros(1, SCALING), system.initial
+    part = LinearPart(system, forcing, *unlearned, common, profiles, profiles)
+    most = _ROWS_FOR_EFFECTS if forcing.kinds else _ROWS_FOR_VARIANCES
+    sample = spread_sample(rows.lengths, most)
     part = _learned(part, rows.select(sample), pooled=True)
     profiles[sample] = part.profiles
     others = np.setdiff1d(np.arange(rows.n_series), sample)

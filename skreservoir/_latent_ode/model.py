@@ -19,6 +19,7 @@ from skreservoir._latent_ode.batching import distance_to_data
 from skreservoir._latent_ode.inputs import Inputs
 from skreservoir._latent_ode.structured import Structured
 from skreservoir._latent_ode.textbook import Textbook
+from skreservoir._reservoir.blas import one_blas_thread
 from skreservoir._saving.records import record
 from skreservoir._typing import Floats
 
@@ -35,10 +36,12 @@ class LatentModel:
     calibrations: tuple[Calibration, ...]
     intermittent_deviations: tuple[float, ...] = ()
 
+    @one_blas_thread()
     def updated(self, history: Panel, changes: Changes) -> LatentModel:
         known = self.inputs.rows(history)[0]
         return replace(self, dynamics=self.dynamics.updated(known, changes))
 
+    @one_blas_thread()
     def predict(self, history: Panel, query: Panel) -> Floats:
         points = self.unscaled(query, self.dynamics.mean(*self.inputs.rows(history, query)))
         return zero_if_closed(self.inputs.closed(history, query), points)
@@ -74,6 +77,7 @@ class LatentPredictive:
     query: Panel
     closed: Floats
 
+    @one_blas_thread()
     def values(self, scores: Floats) -> Floats:
         known, query, dynamics = self.known, self.query, self.model.dynamics
         scores, is_closed = scores_if_open(self.closed, scores)
@@ -106,5 +110,6 @@ class LatentPredictive:
                 is_whole = (known.reduce(np.fmax, y % 1) == 0)[own]
                 values[:, rows, i] = np.where(is_whole, np.rint(orders), orders)
 
+    @one_blas_thread()
     def scores(self, shocks: Shocks) -> Floats:
         return self.model.dynamics.scores(self.known, self.query, shocks)

@@ -15,7 +15,7 @@ from skreservoir._saving.records import record
 from skreservoir._typing import Floats, Ints
 
 _SLOW_LAGS = (3.0, 9.0, 27.0)
-"""Multiples of the longest plain lag. Decays this close add up to any in between, within 3%."""
+"""Multiples of the longest plain lag. Decays this close add up to any in between."""
 
 
 @record("ode_regressors")

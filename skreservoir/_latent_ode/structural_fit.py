@@ -50,7 +50,7 @@ def fit_structural(
     window = window or usual_window(known, cycles)
     rows = recent(known)
     span, n_rows = np.quantile([rows.last_time - rows.first_time, rows.lengths], 0.75, axis=1)
-    cycles, year_weight = _on_calendar(cycles, context, span)
+    cycles, year_weight = _on_calendar(cycles, context, np.max(known.last_time - known.first_time))
     forcing = Forcing.of(
         rows, inputs.regressors, context.seasons, cycles.seasons, inputs.events, year_weight
     )
@@ -74,7 +74,7 @@ def fit_structural(
 
 
 def _on_calendar(cycles: Periods, context: Context, span: float) -> tuple[Periods, float]:
-    """The cycles of dated series over `span` steps, and the weight of their year."""
+    """The cycles of dated series over up to `span` steps, and the weight of their year."""
     calendar, year = context.calendar, context.seasons.year
     if not (calendar.regular and calendar.clock.dated):
         return cycles, 1.0

@@ -1,14 +1,9 @@
-from functools import partial
-
 import pytest
 
-from skreservoir import EchoStateForecaster, LatentODEForecaster
+from tests.forecasting.shop import KINDS
 
 
-@pytest.fixture(
-    params=[EchoStateForecaster, partial(LatentODEForecaster, dynamics="linear")],
-    ids=["echo", "latent"],
-)
+@pytest.fixture(params=KINDS)
 def kind(request):
     """Each forecaster, with the model that it has for business series."""
-    return request.param
+    return KINDS[request.param]

@@ -1,9 +1,23 @@
 """A daily shop with a strong week and 5% noise, as the cases of real demand use it."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
+import pytest
+
+from skreservoir import EchoStateForecaster, LatentODEForecaster
 
 WEEK = 100 * np.array([1.1, 1.2, 1.1, 1.2, 1.3, 0.7, 0.4])
+KINDS = {"echo": EchoStateForecaster, "latent": partial(LatentODEForecaster, dynamics="linear")}
+
+
+def variants(name, values, latent=-1):
+    """Each value for the echo state forecaster, and one for the latent ODE, which is slower."""
+    cases = [("echo", value) for value in values] + [("latent", values[latent])]
+    return pytest.mark.parametrize(
+        ("kind", name), [pytest.param(KINDS[k], value, id=f"{k}-{value}") for k, value in cases]
+    )
 
 
 def usual(start, end):

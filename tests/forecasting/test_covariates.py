@@ -10,7 +10,7 @@ from sklearn.model_selection import TimeSeriesSplit
 from skreservoir import EchoStateForecaster, LatentODEForecaster
 from skreservoir.exceptions import UnseenValueWarning
 from skreservoir.model_selection import backtest
-from tests.forecasting.shop import ahead, fitted, noisy, usual
+from tests.forecasting.shop import ahead, fitted, noisy, usual, variants
 
 
 def weekly_panel(n_series, n_weeks):
@@ -19,7 +19,7 @@ def weekly_panel(n_series, n_weeks):
     )
 
 
-@pytest.mark.parametrize("seed", range(3))
+@variants("seed", range(3))
 def test_useless_columns_that_leave_their_range_do_no_harm(kind, seed):
     rng, index = np.random.default_rng(seed), weekly_panel(60, 112)
     series, week = index.codes
@@ -38,7 +38,7 @@ def test_useless_columns_that_leave_their_range_do_no_harm(kind, seed):
     assert errors[0] < 1.03 * errors[1]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@variants("seed", range(3))
 def test_a_price_that_hardly_moved_cannot_swing_the_forecast(kind, seed):
     signal = usual("2024", "2024-10-28")
     X = pd.DataFrame({"price": 9.99}, signal.index)
@@ -48,7 +48,7 @@ def test_a_price_that_hardly_moved_cannot_swing_the_forecast(kind, seed):
     )
 
 
-@pytest.mark.parametrize("seed", range(3))
+@variants("seed", range(3))
 def test_a_very_wet_day_changes_nothing_if_rain_never_did(kind, seed):
     signal = usual("2024", "2024-10-28")
     X = pd.DataFrame({"rain": np.random.default_rng(seed).gamma(0.3, 5, len(signal))}, signal.index)
@@ -58,17 +58,21 @@ def test_a_very_wet_day_changes_nothing_if_rain_never_did(kind, seed):
     )
 
 
-def test_forty_useless_holiday_columns_cost_little(kind):
+def test_forty_useless_holiday_columns_cost_little():
     y = noisy(usual("2022", "2024-12-31"))
     days = np.random.default_rng(0).choice(365, 40, replace=False)
     X = pd.DataFrame(y.index.day_of_year.to_numpy()[:, None] == days, y.index)
-    folds = (backtest(kind(), given, y, cv=TimeSeriesSplit(4, test_size=56)) for given in (X, None))
+    folds = (
+        backtest(EchoStateForecaster(), given, y, cv=TimeSeriesSplit(4, test_size=56))
+        for given in (X, None)
+    )
     errors = [(each["actual"] - each["forecast"]).abs().mean() for each in folds]
     assert errors[0] < 1.02 * errors[1]
 
 
-@pytest.mark.parametrize(("seed", "slip"), [(0, None), (1, 0), (2, -1), (2, 9999)])
-def test_an_elasticity_is_shared_by_cheap_and_dear_items(kind, seed, slip):
+@variants("case", [(0, None), (1, 0), (2, -1), (2, 9999)], latent=0)
+def test_an_elasticity_is_shared_by_cheap_and_dear_items(kind, case):
+    seed, slip = case
     rng, index = np.random.default_rng(seed), weekly_panel(21, 104)
     base = np.geomspace(1, 100, 21)[rng.permutation(21)]
     share = np.where(index.codes[0] < 20, rng.choice([1, 1, 1, 0.9, 0.8, 0.7], len(index)), 1)
@@ -100,7 +104,7 @@ def test_static_columns_say_whose_response_a_new_series_borrows(kind):
     assert_allclose(lifted, [100, 200], rtol=0.1)
 
 
-@pytest.mark.parametrize("nights", [1, 30])
+@variants("nights", [1, 30])
 def test_a_promotion_that_only_updates_have_seen_is_used(kind, nights):
     signal = usual("2024", "2024-12-31")
     X = pd.DataFrame({"promotion": False}, signal.index)

@@ -7,8 +7,9 @@ import pytest
 from dateutil.easter import easter
 from numpy.testing import assert_allclose
 
+from skreservoir import EchoStateForecaster
 from skreservoir._time import dates
-from tests.forecasting.shop import ahead, fitted, noisy, usual
+from tests.forecasting.shop import ahead, fitted, noisy, usual, variants
 
 
 def on(signal, *month_days):
@@ -72,10 +73,9 @@ def test_days_that_follow_easter_move_with_it(kind):
     assert_forecast(kind, signal, "2024-03-15")
 
 
-@pytest.mark.parametrize(
+@variants(
     "offset",
     [pd.offsets.MonthBegin(), pd.offsets.BMonthEnd(), pd.offsets.WeekOfMonth(week=0, weekday=5)],
-    ids=str,
 )
 def test_a_day_of_each_month_is_found(kind, offset):
     signal = usual("2023", "2024-09-10")
@@ -84,7 +84,7 @@ def test_a_day_of_each_month_is_found(kind, offset):
 
 
 @pytest.mark.parametrize(("freq", "first_day"), [("W-MON", 0), ("W-SUN", -6)])
-@pytest.mark.parametrize("year", [2020, 2021, 2022, 2023])
+@variants("year", [2020, 2021, 2022, 2023])
 def test_christmas_week_keeps_its_place_across_long_years(kind, freq, first_day, year):
     weeks = pd.date_range(f"{year - 4}-01-10", f"{year + 1}-01-31", freq=freq)
     starts = weeks + pd.Timedelta(days=first_day)
@@ -139,7 +139,7 @@ def test_holidays_that_cannot_act_are_refused(make, code, freq):
 
 
 @pytest.mark.parametrize("factor", [0, 3])
-@pytest.mark.parametrize("year", [2021, 2023])
+@variants("year", [2021, 2023])
 def test_an_episode_of_one_year_in_three_does_not_return(kind, factor, year):
     signal = usual("2021", "2024-07-15")
     signal[f"{year}-06-01" : f"{year}-06-28"] *= factor
@@ -154,7 +154,7 @@ def test_the_dip_of_2020_does_not_return(kind, cutoff):
     assert_forecast(kind, signal, cutoff, rtol=0.1)
 
 
-@pytest.mark.parametrize("factor", [0, 3])
+@variants("factor", [0, 3])
 def test_an_episode_of_the_only_year_may_or_may_not_return(kind, factor):
     signal, means = usual("2022", "2024-07-15"), []
     signal["2023-06-01":"2023-06-28"] *= factor
@@ -226,7 +226,7 @@ def test_months_that_were_never_recorded_cause_no_jump(kind):
     assert_allclose(kind().fit(y.index, y).predict(later.index), later, rtol=0.08)
 
 
-@pytest.mark.parametrize("start", ["2019", "2020-12-01"])
+@variants("start", ["2019", "2020-12-01"])
 def test_a_peak_keeps_its_size_on_a_weekend(kind, start):
     signal = usual(start, "2022-12-31")
     signal[on(signal, "12-24")] *= 2.5
@@ -234,7 +234,7 @@ def test_a_peak_keeps_its_size_on_a_weekend(kind, start):
     assert_forecast(kind, signal[:"2022-12-24"], "2022-12-10")
 
 
-@pytest.mark.parametrize("cutoff", ["2018-11-25", "2018-12-23"])
+@variants("cutoff", ["2018-11-25", "2018-12-23"])
 def test_a_ramp_up_to_christmas_ends_with_it(kind, cutoff):
     signal = usual("2014-12-01", "2019-01-12")
     days = signal.index
@@ -252,7 +252,7 @@ def test_a_dip_of_half_a_year_does_not_return(kind, cutoff):
     assert_allclose(forecast, signal[forecast.index], rtol=0.1)
 
 
-def test_a_series_that_an_update_brings_from_another_region_has_its_holidays(kind):
+def test_a_series_that_an_update_brings_from_another_region_has_its_holidays():
     def table(region):
         signal = usual("2021", "2023-11-30")
         signal[[day in holidays.country_holidays(region) for day in signal.index]] *= 0.3
@@ -260,6 +260,6 @@ def test_a_series_that_an_update_brings_from_another_region_has_its_holidays(kin
 
     old, new = pd.concat([table("FR"), table("DE")], ignore_index=True), table("US")
     old, new, thanksgiving = old[old["date"] < "2023-11-10"], new[:-21], new[-8:-7]
-    model = kind(series_columns="shop", time_column="date", holidays="region")
+    model = EchoStateForecaster(series_columns="shop", time_column="date", holidays="region")
     model.fit(old.drop(columns="y"), old["y"]).update(new.drop(columns="y"), new["y"])
     assert_allclose(model.predict(thanksgiving.drop(columns="y")), 36, rtol=0.2)

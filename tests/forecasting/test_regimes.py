@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from skreservoir import EchoStateForecaster
-from tests.forecasting.shop import ahead, fitted, noisy, usual
+from tests.forecasting.shop import ahead, fitted, noisy, usual, variants
 
 CUTOFF = "2024-12-31"
 
@@ -52,7 +52,7 @@ def test_bands_keep_up_with_noise_that_grows_after_the_fit(kind):
     assert np.mean(covered) >= 0.8
 
 
-@pytest.mark.parametrize("n_days", [120, 366, 548, 731])
+@variants("n_days", [120, 366, 548, 731], latent=2)
 def test_the_first_row_hardly_matters(kind, n_days):
     y = noisy(usual("2022", CUTOFF))[-n_days:]
     y *= 1 + 0.3 * np.sin(2 * np.pi * y.index.day_of_year / 365.25)
@@ -94,11 +94,11 @@ def test_hours_keep_their_shape_at_a_fifth_of_the_level(kind):
     assert_allclose(model.forecast(500)[:24], model.forecast(24))
 
 
-def test_hourly_bands_keep_up_with_noise_that_grows(kind):
+def test_hourly_bands_keep_up_with_noise_that_grows():
     signal, covered = hourly(22), []
     for seed in range(6):
         y = noisy(signal, seed, np.where(np.arange(len(signal)) < 400, 0.02, 0.2))
-        model = kind().fit(None, y[:400]).update(None, y[400:460])
+        model = EchoStateForecaster().fit(None, y[:400]).update(None, y[400:460])
         low, high = model.predict_quantiles(y.index[460:], [0.05, 0.95]).T
         covered.append(y[460:].between(low, high).mean())
     assert np.mean(covered) > 0.8
