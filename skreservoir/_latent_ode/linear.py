@@ -147,6 +147,14 @@ class LinearPart:
             found.append(np.stack([mean[asked] + part.forced(rows).sum(axis=1), variance[asked]]))
         return np.hstack(found)
 
+    def damping(self, query: Panel) -> Floats:
+        """How far the line has levelled off within its reach. However exact the fit, it may not."""
+        names = "span", "reach", "last_time"
+        span, reach, last = (self.profiles[name][query.series] for name in names)
+        share = np.clip((query.time - last) / reach, 0, 1)
+        slope = self.profiles["state"][query.series, self.system.level + 1] / span
+        return np.abs(slope) * reach * (share - np.tanh(share))
+
     def states(self, known: Panel, query: Panel) -> Floats:
         """The mean state at each row."""
         pieces = self._filtered(known, query)

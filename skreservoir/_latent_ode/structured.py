@@ -135,6 +135,7 @@ class Structured:
         part = self.parts[target]
         moments, profiles = part.moments(rows, query), part.profiles[query.series]
         moments[1] *= np.where(query.time > profiles["last_time"], profiles["volatility"] ** 2, 1)
+        moments[1] = np.maximum(moments[1], part.damping(query) ** 2)
         moments = self._with_leaders(known, target, query, moments)
         return from_partners(self.parts, known, target, query, moments)
 
