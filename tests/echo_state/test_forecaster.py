@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from skreservoir import EchoStateForecaster, datasets
+from skreservoir import EchoStateForecaster
 from skreservoir._echo_state.forecaster.direct import model as direct_model
 from tests.forecasting.series import fit, promoted, shops, weekly, weekly_signal
 
@@ -26,15 +26,6 @@ def test_sklearn_checks(estimator, check):
 def panel_of(values, freq="D"):
     times = pd.date_range("2020-01-01", periods=values.shape[1], freq=freq)
     return pd.Series(values.ravel(), pd.MultiIndex.from_product([range(len(values)), times]))
-
-
-def test_auto_is_recursive_for_clean_dynamics_only():
-    wave = 0.9 * np.sin(np.linspace(0, 16 * np.pi, 1600))
-    model = EchoStateForecaster().fit(None, wave[:960])
-    assert model.strategy_ == "recursive"
-    assert np.sqrt(np.mean((model.forecast(640) - wave[960:]) ** 2)) < 1e-3
-    assert fit(EchoStateForecaster(), datasets.make_daily_demand().target).strategy_ == "direct"
-    assert EchoStateForecaster(n_units=0).fit(None, wave).strategy_ == "direct"
 
 
 @pytest.fixture(scope="module")

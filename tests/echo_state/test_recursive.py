@@ -8,10 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Ridge
 
 from skreservoir import EchoStateForecaster
-from skreservoir._data.panel import Panel
 from skreservoir._echo_state.forecaster.closed_loop import search as free_run_search
-from skreservoir._echo_state.forecaster.closed_loop.clean_dynamics import is_clean
-from skreservoir.datasets import make_daily_demand, make_lorenz, make_mackey_glass
+from skreservoir.datasets import make_lorenz, make_mackey_glass
 
 T = np.arange(1600.0)
 NOISE = np.random.default_rng(0).normal(size=1600)
@@ -19,12 +17,6 @@ NOISE = np.random.default_rng(0).normal(size=1600)
 
 def recursive(**params):
     return EchoStateForecaster(**{"strategy": "recursive", "n_units": 30} | params)
-
-
-def panel_of(*columns):
-    y = np.concatenate(columns).reshape(sum(map(len, columns)), -1)
-    bounds = np.cumsum([0, *map(len, columns)])
-    return Panel(bounds, np.zeros(len(y)), y, np.empty((len(y), 0)))
 
 
 def indexed(**series):
@@ -58,29 +50,6 @@ def test_defaults_continue_clean_signals(make, n_train, tolerance):
     assert np.sqrt(np.mean(errors**2)) < tolerance * y.std()
 
 
-def test_only_series_that_follow_one_exact_rule_are_clean():
-    assert is_clean(panel_of(np.sin(T / 5), 100 + 7 * np.cos(T / 5)))
-    spike = np.where(T == 300, 1000, np.sin(T / 5))
-    unclean = [NOISE, NOISE.cumsum(), np.sin(T / 5) + 0.05 * NOISE, spike, T > 800, 0 * T, T[:30]]
-    for y in [*unclean, make_daily_demand().target.to_numpy()]:
-        assert not is_clean(panel_of(y.astype(float)))
-    assert not is_clean(panel_of(np.sin(T / 5), NOISE))
-    assert not is_clean(panel_of(np.sin(T / 5), NOISE[:24]))
-
-
-@pytest.mark.parametrize(
-    "y",
-    [
-        pytest.param(100 * T + NOISE, id="steep line"),
-        pytest.param((1000 + 30 * NOISE).cumsum(), id="running total"),
-        pytest.param(np.resize([100, 90, 95, 110, 160, 220, 20], 1600) + NOISE.cumsum(), id="week"),
-    ],
-)
-def test_a_trend_or_season_that_dwarfs_its_noise_is_not_clean(y):
-    assert not is_clean(panel_of(y[:200]))
-    assert not is_clean(panel_of(y))
-
-
 def test_the_tutorial_recipe_agrees_with_a_plain_loop():
     y = 0.9 * np.sin(T[:300] / 10)
     model = recursive(
@@ -89,7 +58,8 @@ def test_the_tutorial_recipe_agrees_with_a_plain_loop():
         **{"bias_scaling": 0, "washout": 0, "scale_inputs": False},
         **{"include_inputs": False, "fit_intercept": False},
     ).fit(None, y)
-    W, w_in = model.model_.reservoir.recurrent.dense()[0], model.model_.reservoir.input_weights[0]
+    reservoir = model.model_.loop.reservoir
+    W, w_in = reservoir.recurrent.dense()[0], reservoir.input_weights[0]
     assert_allclose(np.abs(w_in), 0.1)
 
     states = [np.zeros(30)]
@@ -252,10 +222,27 @@ def test_each_parameter_acts(change):
     assert not np.allclose(*(recursive(**p).fit(None, y).forecast(20) for p in (change, {})))
 
 
-def test_auto_leaves_the_loop_when_an_update_breaks_its_rule():
-    y = 100 + np.resize([12.0, 4, 0, -2, 6, -8, -12], 260)
-    model = EchoStateForecaster(n_units=30).fit(None, y[:200]).update(None, y[200:210])
-    assert model.strategy_ == "recursive"
-    model.update(None, y[210:245] + 20)
-    assert model.strategy_ == "direct"
-    assert_allclose(model.forecast(15), y[245:] + 20, atol=2)
+def test_paths_do_not_depend_on_the_other_series_or_on_the_horizon():
+    wave = np.sin(T / 4) + 0.1 * NOISE
+    model = recursive().fit(None, indexed(a=wave[:300], b=5 * wave[300:600], c=wave[600:900]))
+    paths = model.sample(120, n_paths=4).loc["b"]
+    assert_allclose(model.sample(7, n_paths=4, series="b"), paths[:7], rtol=1e-9)
+    assert_allclose(model.sample(120, n_paths=4, series=["c", "b"]).loc["b"], paths, rtol=1e-9)
+
+
+def test_a_useless_regressor_that_leaves_its_range_does_little_harm():
+    price = np.where(np.isin(T[:330], [50, 120, 200]), 9.98, np.where(T[:330] < 300, 9.99, 10.99))
+    y = 100 + 10 * np.sin(T[:330] / 4) + NOISE[:330]
+    X = pd.DataFrame({"price": price})
+    assert_allclose(recursive().fit(X[:300], y[:300]).forecast(30, X[300:]), y[300:], rtol=0.1)
+
+
+def test_a_rare_regressor_that_matters_is_kept():
+    X = pd.DataFrame({"strike": np.isin(T[:330], [50, 120, 200, 260, 310])})
+    y = 100 - 20 * X["strike"].to_numpy() + NOISE[:330]
+    assert_allclose(recursive().fit(X[:300], y[:300]).forecast(30, X[300:]), y[300:], atol=5)
+
+
+def test_an_array_of_leak_rates_sets_the_number_of_units():
+    model = recursive(n_units="auto", leak_rate=np.linspace(0.2, 1, 25)).fit(None, np.sin(T[:300]))
+    assert_allclose(model.forecast(20), np.sin(T[300:320]), atol=1e-4)

@@ -4,12 +4,16 @@ from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
+import numpy as np
+
 from skreservoir._compat import Interval, StrOptions
+from skreservoir._data.history import Changes, History
 from skreservoir._data.panel import Panel
 from skreservoir._echo_state.base import NOT_NEGATIVE, RESERVOIR_CONSTRAINTS, constraints, seed_from
-from skreservoir._echo_state.forecaster.closed_loop.clean_dynamics import is_clean
-from skreservoir._echo_state.forecaster.closed_loop.model import fit_recursive
+from skreservoir._echo_state.forecaster.choice import fit_better
+from skreservoir._echo_state.forecaster.closed_loop.model import RecursiveModel, fit_recursive
 from skreservoir._echo_state.forecaster.direct import fit_direct
+from skreservoir._echo_state.forecaster.direct.model import DirectModel
 from skreservoir._echo_state.forecaster.settings import Settings
 from skreservoir._forecasting.base import BaseForecaster
 from skreservoir._forecasting.model import Context, Model
@@ -28,8 +32,9 @@ class EchoStateForecaster(BaseForecaster):
       the rest. A ridge readout, shared by all series and trained on rolling origins, corrects
       that forecast from fading memories of the series and its covariates. A second reservoir,
       driven by the innovations, the calendar and the lead, sets the weight of each memory.
-    - ``"recursive"`` suits clean dynamics. The readout predicts one step, and each prediction is
-      fed back as the next input.
+    - ``"recursive"`` suits dynamical systems and cycles that drift in phase. The readout predicts
+      one step, and each prediction is fed back as the next input. A whole state that is seen
+      through noise passes through a Kalman filter first.
 
     Where a setting is ``"auto"``, the direct strategy uses the value given below, and the
     recursive one chooses by free runs on the end of the training data.
@@ -37,7 +42,8 @@ class EchoStateForecaster(BaseForecaster):
     Parameters
     ----------
     strategy : {"auto", "direct", "recursive"}, default="auto"
-        "auto" is recursive where y is nearly free of noise and has no regressors or holidays.
+        "auto" is recursive where that forecasts better from rolling origins, and neither
+        `holidays` nor `past_features` is set.
     season_length : "auto", float, sequence of float or None, default="auto"
         Cycle lengths in steps. "auto" reads them from the calendar and the data.
     n_units : int or "auto", default="auto"
@@ -75,7 +81,7 @@ class EchoStateForecaster(BaseForecaster):
     washout : int or "auto", default="auto"
         Recursive only: rows at the start of each series that only drive the reservoir.
     scale_inputs : bool, default=True
-        Recursive only: standardise each series.
+        Recursive only: standardise the series, together if they are runs of one system.
     include_inputs : bool, default=True
         Recursive only: let the readout see ``u`` beside the states.
     state_noise : float, default=0.0
@@ -137,7 +143,7 @@ class EchoStateForecaster(BaseForecaster):
     """
 
     _continuous = False
-    _model_revision = 2
+    _model_revision = 3
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **BaseForecaster._parameter_constraints,
         **RESERVOIR_CONSTRAINTS,
@@ -212,11 +218,26 @@ class EchoStateForecaster(BaseForecaster):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def _is_outgrown(self, history: Panel) -> bool:
-        return self.strategy_ == "recursive" and self._choose_strategy(history) == "direct"
+    def _learn(self, is_repeat: bool) -> None:
+        super()._learn(is_repeat)
+        self._share_bounds()
+
+    def _move_to(self, history: History, changes: Changes) -> None:
+        super()._move_to(history, changes)
+        model = self.model_
+        if self.strategy == "auto" and isinstance(model, RecursiveModel) and model.is_outgrown:
+            self._learn(is_repeat=True)
+        self._share_bounds()
+
+    def _share_bounds(self) -> None:
+        """A short run that has not yet gone below zero will do so, if others of its system did."""
+        if isinstance(self.model_, RecursiveModel) and self.model_.is_common.any():
+            runs = np.flatnonzero(self.history_.is_started)[self.model_.is_common]
+            low, high = self.bounds_ = np.array(self.bounds_)
+            low[runs], high[runs] = low[runs].min(axis=0), high[runs].max(axis=0)
 
     def _fit_model(self, history: Panel, context: Context) -> Model:
-        self.strategy_: str = self._choose_strategy(history)
+        strategy = self._allowed_strategy(history)
         calendar = context.calendar
         if calendar.pattern and not context.seasons_given:
             # A business that closes at weekends has a week, even where the data is too short to
@@ -228,16 +249,23 @@ class EchoStateForecaster(BaseForecaster):
             seed=seed_from(self.random_state),
             **{name: getattr(self, name) for name in Settings.FROM_PARAMETERS},
         )
-        fit = fit_recursive if self.strategy_ == "recursive" else fit_direct
-        model = fit(settings, history, context)
+        model: DirectModel | RecursiveModel
+        if strategy == "recursive":
+            model = fit_recursive(settings, history, context)[0]
+        else:
+            model = (fit_better if strategy == "auto" else fit_direct)(settings, history, context)
+        self.strategy_ = "recursive" if isinstance(model, RecursiveModel) else "direct"
         self.alpha_ = model.alpha
         return model
 
-    def _choose_strategy(self, history: Panel) -> str:
+    def _allowed_strategy(self, history: Panel) -> str:
+        """The parameter, with "auto" settled where only one strategy can use the others."""
         strategy = self.strategy
         if strategy == "auto":
-            may_loop = self.n_units != 0 and self.holidays is None
-            strategy = "recursive" if may_loop and is_clean(history) else "direct"
+            if self.n_units == 0 or self.holidays is not None or history.past.shape[1]:
+                strategy = "direct"
+            elif not isinstance(self.input_weights, str):
+                strategy = "recursive"
         if strategy == "recursive" and self.holidays is not None:
             raise ValueError(
                 "holidays cannot act in the recursive strategy. Use strategy='direct'."

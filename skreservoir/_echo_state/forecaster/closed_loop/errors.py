@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy.special import ndtri
 
+from skreservoir._data.panel import ranges
 from skreservoir._forecasting.calibration import Calibration
 from skreservoir._saving.records import record
 from skreservoir._typing import Floats, Ints
@@ -11,6 +13,9 @@ from skreservoir._typing import Floats, Ints
 # Two unrelated points of a series differ by this many standard deviations.
 _LOST = np.sqrt(2)
 _ENOUGH_ERRORS = 5
+_USUAL = 0.8
+# There are fewer runs than leads, so their correlations need this share of independent noise.
+_OWN = 1e-3
 
 
 @record("free_run_errors")
@@ -20,10 +25,10 @@ class FreeRunErrors:
     Attributes
     ----------
     sizes : ndarray of shape (n_leads, n_targets)
-        The root mean square error at each measured lead.
+        At each measured lead, the deviation of a normal law that matches the usual errors.
     patterns : ndarray of shape (n_runs, n_leads, n_targets)
-        The errors of each run, scaled to unit length across runs. Random sums of them have the
-        errors' correlations between leads and between targets.
+        The errors of each run, scaled to unit length across runs. Their products are the
+        errors' correlations between leads.
     """
 
     sizes: Floats
@@ -34,7 +39,11 @@ class FreeRunErrors:
     def fit(cls, errors: Floats) -> FreeRunErrors:
         """From errors of shape (n_runs, n_leads, n_targets), NaN where they are unknown."""
         counts = np.isfinite(errors).sum(axis=0)
-        squares = np.nansum(errors**2, axis=0)
+        errors = errors if len(errors) else np.full((1, *errors.shape[1:]), np.nan)
+        # A few runs meet a rare part of the attractor, and would set a mean square by themselves.
+        usual = np.nanquantile(np.where(counts, np.abs(errors), 0), _USUAL, axis=0)
+        squares = counts * (usual / ndtri((1 + _USUAL) / 2)) ** 2
+        squares = np.where(squares, squares, np.nansum(errors**2, axis=0))
         # Too few errors say little, so the rest are taken to be those of a lost forecast.
         lacking = np.maximum(_ENOUGH_ERRORS - counts.max(), 0)
         sizes = np.sqrt((squares + lacking * _LOST**2) / np.maximum(counts + lacking, 1))
@@ -48,15 +57,18 @@ class FreeRunErrors:
         """The errors for normal `scores`, which broadcast to (..., n_rows, n_targets)."""
         return self._size(leads) * self.calibration.warp(leads[:, None].astype(np.float64), scores)
 
-    def draw_scores(
-        self, series: Ints, leads: Ints, n_paths: int, rng: np.random.Generator
-    ) -> Floats:
-        """Normal scores of shape (n_paths, n_rows, n_targets), correlated within a series."""
-        stretch, place = np.divmod(leads - 1, len(self.sizes))
-        groups, group = np.unique(series * (stretch.max() + 1) + stretch, return_inverse=True)
-        scores = np.zeros((n_paths, len(leads), self.sizes.shape[1]))
-        for pattern in self.patterns:
-            scores += rng.standard_normal((n_paths, len(groups), 1))[:, group] * pattern[place]
+    def correlated(self, draws: Floats, lengths: Ints) -> Floats:
+        """Independent `draws` for the next `lengths` rows of each series, given the errors'
+        correlation between leads. Their shape is (n_paths, n_rows, n_targets)."""
+        n_leads = min(len(self.sizes), lengths.max())
+        place = ranges(0 * lengths, lengths) % n_leads
+        stretch = np.cumsum(place == 0) - 1
+        scores, table = np.empty(draws.shape), np.zeros((len(draws), stretch[-1] + 1, n_leads))
+        for target, pattern in enumerate(self.patterns[:, :n_leads].T):
+            # A triangular root keeps a shorter horizon the start of a longer one.
+            root = np.linalg.cholesky((pattern @ pattern.T + _OWN * np.eye(n_leads)) / (1 + _OWN))
+            table[:, stretch, place] = draws[..., target]
+            scores[..., target] = (table @ root.T)[:, stretch, place]
         return scores
 
     def _size(self, leads: Ints) -> Floats:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import Protocol
+
 import numpy as np
 
 from skreservoir._data.panel import Panel, bounds_of
@@ -18,19 +21,74 @@ class Position:
     ----------
     states : ndarray of shape (n_runs, n_states)
     latest : ndarray of shape (n_runs, n_targets)
-        The value that is fed in next: the last observation, or the prediction that stands for it.
+        The value that is fed in next: the last observation, or the estimate that stands for it.
     """
 
     states: Floats
     latest: Floats
 
-    @classmethod
-    def at_rest(cls, reservoir: Reservoir, panel: Panel) -> Position:
-        n_runs, n_targets = panel.n_series, panel.y.shape[1]
-        return cls(np.zeros((n_runs, reservoir.n_states)), np.zeros((n_runs, n_targets)))
-
     def of(self, runs: Ints) -> Position:
         return Position(self.states[runs], self.latest[runs])
+
+
+class Loop(Protocol):
+    """Predicts each row of a scaled panel from the rows before it, and from its own regressors."""
+
+    @property
+    def reservoir(self) -> Reservoir: ...
+
+    def at_rest(self, n_runs: int) -> Position: ...
+
+    def run(self, panel: Panel, start: Position, limits: Floats) -> tuple[Floats, Position]:
+        """The predictions, which are fed back where y is NaN, and the end of each series."""
+
+    def reaching(self, panel: Panel, series: Ints, rows: Ints) -> Position:
+        """The position just before each of `rows`, which are sorted, of a panel without gaps."""
+
+
+@record("plain_loop")
+class PlainLoop:
+    """Observations are fed in as they are, and the reservoir's memory averages their noise."""
+
+    reservoir: Reservoir
+    readout: Readout
+
+    def at_rest(self, n_runs: int) -> Position:
+        sizes = self.reservoir.n_states, len(self.readout.coef)
+        return Position(*(np.zeros((n_runs, size)) for size in sizes))
+
+    def run(self, panel: Panel, start: Position, limits: Floats) -> tuple[Floats, Position]:
+        outputs, states = self.reservoir.predict(
+            lagged_inputs(panel, start.latest),
+            self.readout,
+            panel.bounds,
+            start.states,
+            limits=limits,
+        )
+        last = panel.bounds[1:] - 1
+        latest = np.where(np.isnan(panel.y[last]), outputs[last], panel.y[last])
+        return outputs, Position(states, latest)
+
+    def reaching(self, panel: Panel, series: Ints, rows: Ints) -> Position:
+        inputs, states = lagged_inputs(panel), np.empty((len(rows), self.reservoir.n_states))
+        for i, row in enumerate(rows):
+            if i and series[i] == series[i - 1]:
+                states[i] = self.reservoir.advance(inputs[rows[i - 1] : row], None, states[i - 1])
+            else:
+                states[i] = self.reservoir.advance(inputs[panel.bounds[series[i]] : row])
+        return Position(states, panel.y[rows - 1])
+
+
+def from_rest(loop: Loop, panel: Panel, limits: Floats) -> tuple[Floats, Position]:
+    return loop.run(panel, loop.at_rest(panel.n_series), limits)
+
+
+def filled(loop: Loop, panel: Panel) -> Panel:
+    """Each gap holds the loop's own predictions, as it will in use."""
+    gaps = np.isnan(panel.y)
+    if not gaps.any():
+        return panel
+    return replace(panel, y=np.where(gaps, from_rest(loop, panel, fenced(panel))[0], panel.y))
 
 
 def lagged_inputs(panel: Panel, first: Floats | float = 0.0) -> Floats:
@@ -47,20 +105,21 @@ def unobserved(lengths: Ints, n_targets: int, n_regressors: int) -> Panel:
     return Panel(bounds_of(lengths), np.zeros(n_rows), y, X)
 
 
-def fenced(panel: Panel, widths: float = 1.0) -> Floats:
-    """Limits for a loop: each series' range and `widths` more, shaped (n_series, 2, n_targets)."""
-    low = np.nan_to_num(np.fmin.reduceat(panel.y, panel.bounds[:-1]))
-    high = np.nan_to_num(np.fmax.reduceat(panel.y, panel.bounds[:-1]))
-    margin = widths * (high - low)
-    return np.stack([low - margin, high + margin], axis=1)
+def extents(panel: Panel) -> Floats:
+    """The lowest and the highest value of each series, shaped (n_series, 2, n_targets)."""
+    return np.nan_to_num(np.stack([panel.reduce(f, panel.y) for f in (np.fmin, np.fmax)], axis=1))
 
 
-def run(
-    reservoir: Reservoir, readout: Readout, panel: Panel, start: Position, limits: Floats
-) -> tuple[Floats, Position]:
-    """Predict each row from the rows before it, feeding predictions back where y is NaN."""
-    inputs = lagged_inputs(panel, start.latest)
-    outputs, states = reservoir.predict(inputs, readout, panel.bounds, start.states, limits=limits)
-    last = panel.bounds[1:] - 1
-    latest = np.where(np.isnan(panel.y[last]), outputs[last], panel.y[last])
-    return outputs, Position(states, latest)
+def whole_extent(panel: Panel) -> Floats:
+    """The same for all series together, shaped (2, n_targets)."""
+    return extents(replace(panel, bounds=panel.bounds[[0, -1]]))[0]
+
+
+def widened(extent: Floats, widths: float = 1.0) -> Floats:
+    """Ranges along the last axis but one, with `widths` more on either side."""
+    return extent + widths * np.diff(extent, axis=-2) * np.array([[-1], [1]])
+
+
+def fenced(panel: Panel) -> Floats:
+    """Limits for a loop: each series' range, and as much again on either side."""
+    return widened(extents(panel))

@@ -6,234 +6,108 @@ unstable once its output is fed back.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 from scipy.interpolate import make_interp_spline
 
-from skreservoir._data.panel import Panel, ranges
-from skreservoir._echo_state.base import washout_rows
-from skreservoir._echo_state.forecaster.closed_loop.loop import (
-    Position,
-    fenced,
-    lagged_inputs,
-    run,
-    unobserved,
-)
+from skreservoir._data.panel import Panel
+from skreservoir._echo_state.forecaster.closed_loop.filtering import FilteredLoop
+from skreservoir._echo_state.forecaster.closed_loop.loop import filled
+from skreservoir._echo_state.forecaster.closed_loop.noise import Noise
+from skreservoir._echo_state.forecaster.closed_loop.trials import Candidate, Choice, Trials
 from skreservoir._echo_state.forecaster.settings import Settings, is_auto
-from skreservoir._forecasting.backtest import rolling_origins
-from skreservoir._reservoir import Accumulator, Readout, Reservoir, accumulate
-from skreservoir._typing import Floats, Ints
 
-_SHARED = {"n_units": 200, "bias_scaling": 0.5}
-_CANDIDATES = [
+_SEARCHED_UNITS, _MOST_UNITS, _ROWS_PER_UNIT = 200, 800, 3
+_NAMES = "leak_rate", "spectral_radius", "input_scaling", "bias_scaling"
+# Flows that are noisy or partly observed.
+_GENERAL, _SATURATED = (0.5, 0.7, 0.6, 1.0), (0.4, 0.8, 1.5, 1.0)
+_RESERVOIRS = [
+    _SATURATED,
+    _GENERAL,
     # A memory of many cycles, over which to average noise.
-    {"leak_rate": 1.0, "spectral_radius": 0.98, "input_scaling": 0.05, "bias_scaling": 0.0},
+    (1.0, 0.98, 0.05, 0.0),
     # Almost linear: trends and sums of cycles.
-    {"leak_rate": 1.0, "spectral_radius": 0.95, "input_scaling": 1e-4},
-    # A short memory: maps, and flows whose whole state is observed.
-    {"leak_rate": 1.0, "spectral_radius": 0.3, "input_scaling": 0.15},
-    # Slow, mildly and strongly nonlinear: delay equations and partly observed flows.
-    {"leak_rate": 0.3, "spectral_radius": 0.9, "input_scaling": 0.15},
-    {"leak_rate": 0.3, "spectral_radius": 0.9, "input_scaling": 0.6},
+    (1.0, 0.95, 1e-4, 0.5),
+    # Hardly any memory: maps, and flows whose whole state is observed.
+    (1.0, 0.3, 0.15, 0.5),
+    (1.0, 0.02, 0.6, 1.0),
+    # Slow, mildly and strongly nonlinear: delay equations and quasi-cycles.
+    (0.3, 0.9, 0.15, 0.5),
+    (0.3, 0.9, 0.6, 0.5),
 ]
-_RELATIVE_ALPHAS = 10.0 ** np.array([0, -1, -2, -3, *range(-4, -31, -2)])
-
-_MOST_HELD_OUT = 1000
-_LONGEST_LEAD = 200
-_SCORED_RUNS = 10
-_CALIBRATION_RUNS = 48
-_TRIAL_RUN_STEPS = 1000
-_MOST_SEARCHED_ROWS = 20_000
-_RUN_UP = 100
+# Behind a filter, with their units: for mildly and for strongly nonlinear rules.
+_MEMORYLESS = ((1.0, 0.0, 0.5, 1.0), 120), ((1.0, 0.0, 1.2, 1.0), 200)
+_PULLS = 1e-5, 1e-4, 1e-3, 1e-2, 5e-2
 _GAP_ROUNDS = 2
-# Scores are in decades of error.
-_ESCAPE_PENALTY = 2.0
-_DERAILMENT_PENALTY = 20.0
-_EXACT_SCORE = -4.0
-
-
-@dataclass(frozen=True)
-class Choice:
-    """A readout that was fitted to all rows, and `held_out_readout`, which saw none of the end."""
-
-    candidate: dict[str, Any]
-    reservoir: Reservoir
-    alpha: float
-    readout: Readout
-    held_out_readout: Readout
-    score: float
-    penalty: float
+# These bound the work.
+_MOST_SEARCHED_ROWS, _MOST_FILTERED_TARGETS = 20_000, 6
 
 
 def choose(settings: Settings, panel: Panel) -> Choice:
     """The best closed loop for the scaled `panel` that the settings allow."""
-    candidates: list[dict[str, Any]] = []
-    for candidate in _CANDIDATES:
-        if (open_values := settings.left_open(_SHARED | candidate)) not in candidates:
-            candidates.append(open_values)
-
-    def best(candidates: list[dict[str, Any]], panel: Panel, filled: Panel) -> Choice:
-        trials = (_trial(settings, candidate, panel, filled) for candidate in candidates)
-        return min(trials, key=_loss)
-
     sample = _sample(panel)
-    choice = best(candidates, sample, _interpolated(sample))
+    trials = _trials(settings, sample, _interpolated(sample))
+    small = [_candidate(settings, values) for values in _RESERVOIRS]
+    best = trials.best(small)
     for _ in range(_GAP_ROUNDS if np.isnan(sample.y).any() else 0):
-        choice = min(choice, best(candidates, sample, _filled(choice, sample)), key=_loss)
-    return choice if sample is panel else best([choice.candidate], panel, _filled(choice, panel))
+        trials = _trials(settings, sample, filled(best.loop, sample))
+        best = trials.best(small, best)
+    if not (best.is_exact or trials.noise.is_large):
+        best = _refined(settings, trials, best)
+    if sample is panel or isinstance(best.loop, FilteredLoop):
+        return best
+    return Trials(settings, panel, filled(best.loop, panel), trials.noise).best([best.candidate])
 
 
-def held_out_errors(choice: Choice, panel: Panel) -> Floats:
-    """Errors of many free runs, of shape (n_runs, n_leads, n_targets), NaN past the data."""
-    runs = _FreeRuns(choice.reservoir, panel, _filled(choice, panel), _CALIBRATION_RUNS)
-    return runs.errors(choice.held_out_readout)
+def first_error(settings: Settings, panel: Panel) -> float:
+    """The log10 of one general reservoir's error, by which to compare forms of the same rows."""
+    sample = _sample(panel)
+    trials = _trials(settings, sample, _interpolated(sample))
+    return trials.best([_candidate(settings, _GENERAL)]).score + float(np.log10(trials.noise.unit))
 
 
-def follows_growth(choice: Choice, panel: Panel) -> bool:
-    """Whether the held-out rows left the range of the earlier ones, and free runs kept up."""
-    earlier = panel.select(np.arange(panel.n_series), panel.lengths - _held_out(panel))
-    before, after = (np.ptp(fenced(part, 0.0), axis=1) for part in (earlier, panel))
-    return bool(choice.score < _EXACT_SCORE and (after > 1.1 * before).any())
+def _trials(settings: Settings, sample: Panel, filled: Panel) -> Trials:
+    return Trials(settings, sample, filled, Noise.of(sample, filled))
 
 
-def _loss(choice: Choice) -> float:
-    return choice.score + choice.penalty
+def _refined(settings: Settings, trials: Trials, best: Choice) -> Choice:
+    """Try jittered rows, and then, if there are rows enough, more units and a filter."""
+    general, saturated = (_candidate(settings, each) for each in (_GENERAL, _SATURATED))
+    pulls = [0.0]
+    if is_auto(settings.alpha) and not settings.state_noise:
+        # A pull far under the one-step errors changes nothing.
+        pulls += [pull for pull in _PULLS if (100 * pull) ** 2 > trials.noise.variances.min()]
+    best = trials.best([replace(general, pull=pull) for pull in pulls], best)
+    n_rows, n_targets = trials.panel.y.shape
+    n_units = min(n_rows // _ROWS_PER_UNIT, _MOST_UNITS)
+    if best.is_exact or n_units <= _SEARCHED_UNITS:
+        return best
+
+    def large(candidate: Candidate, pull: float) -> Candidate:
+        return Candidate(candidate.values | settings.left_open({"n_units": n_units}), pull)
+
+    kinds = best.candidate, general, saturated
+    best = trials.best([large(kind, best.candidate.pull) for kind in kinds], best)
+    if n_targets <= _MOST_FILTERED_TARGETS and settings.allow_filter():
+        for kind in _MEMORYLESS:
+            best = trials.filtered(_candidate(settings, *kind), best)
+        if isinstance(best.loop, FilteredLoop):
+            return best
+    # Each round moves the pull by a step at most, and no candidate is tried twice.
+    for _ in pulls:
+        place = pulls.index(best.candidate.pull)
+        nearby = pulls[max(place - 1, 0) : place + 2]
+        best = trials.best([large(best.candidate, pull) for pull in nearby], best)
+    steadiest = [large(saturated, pull) for pull in pulls[-2:]]
+    return trials.best(steadiest, best) if best.penalty else best
 
 
-def _trial(settings: Settings, candidate: dict[str, Any], panel: Panel, filled: Panel) -> Choice:
-    """The best alpha for one reservoir. `filled` is `panel` with stand-ins for its gaps."""
-    n_targets = panel.y.shape[1]
-    reservoir = settings.draw(n_targets + panel.X.shape[1], **candidate)
-    searched = is_auto(settings.alpha)
-    accumulator = Accumulator(
-        reservoir.n_features,
-        n_targets,
-        solver=settings.solver,
-        alpha=0.0 if searched else settings.alpha,
-    )
-    inputs, rng = lagged_inputs(filled), np.random.default_rng(settings.seed)
-    moments = []
-    for weights in _early_and_late_rows(settings.washout, reservoir, panel):
-        accumulate(
-            *(reservoir, accumulator, inputs, panel.y, panel.bounds),
-            weights=weights.astype(np.float64),
-            noise=settings.state_noise,
-            rng=rng,
-        )
-        moments.append(accumulator.moments())
-    if not np.isfinite(moments[1].matrix).all():
-        raise ValueError("The states overflowed. Lower spectral_radius, or use activation='tanh'.")
-    alphas = (moments[0].trace or 1.0) * _RELATIVE_ALPHAS if searched else [settings.alpha]
-    held_out, final = (m.solve_path(alphas, settings.fit_intercept) for m in moments)
-
-    runs = _FreeRuns(reservoir, panel, filled, _SCORED_RUNS)
-    # With few rows held out the scores are mostly luck, so a lighter penalty has to earn its place.
-    caution = 0.1 / np.sqrt(1 + _held_out(panel).sum()) * np.arange(len(alphas))
-    scores = caution + [_score(runs.errors(readout)) for readout in held_out]
-
-    longest = panel.select(panel.lengths.argmax(axis=0, keepdims=True))
-    penalties = np.zeros(len(alphas))
-    for i in np.argsort(scores):
-        penalties[i] = _instability(reservoir, final[i], longest)
-        if not penalties[i]:
-            break
-    i = (scores + penalties).argmin()
-    return Choice(
-        candidate, reservoir, float(alphas[i]), final[i], held_out[i], scores[i], penalties[i]
-    )
-
-
-def _instability(reservoir: Reservoir, readout: Readout, series: Panel) -> float:
-    """A penalty for reaching the limits while bridging the gaps of `series`, or far beyond it."""
-    limits, n_rows = fenced(series), min(len(series.y), _MOST_SEARCHED_ROWS)
-    past = series.stretches(series.bounds[1:] - n_rows, np.array([n_rows]))
-    fitted, end = run(reservoir, readout, past, Position.at_rest(reservoir, past), limits)
-    ahead = unobserved(np.array([_TRIAL_RUN_STEPS]), past.y.shape[1], past.X.shape[1])
-    future = run(reservoir, readout, ahead, end, limits)[0]
-    varies = limits[0, 0] < limits[0, 1]
-    if np.isin(fitted[n_rows // 2 :, varies], limits).any():
-        return _DERAILMENT_PENALTY
-    return _ESCAPE_PENALTY * np.isin(future[:, varies], limits).any()
-
-
-class _FreeRuns:
-    """Runs from origins that are spread evenly over the held-out rows.
-
-    Where there are gaps, each run first has to bridge those before its origin by itself.
-    """
-
-    def __init__(self, reservoir: Reservoir, panel: Panel, filled: Panel, n_runs: int) -> None:
-        held_out = _held_out(panel)
-        self._n_leads = int(np.clip(held_out.max() * 2 // 3, 1, _LONGEST_LEAD))
-        run_up, everyone = _RUN_UP if np.isnan(panel.y).any() else 0, np.arange(panel.n_series)
-        folds = rolling_origins(
-            panel, everyone, held_out, n_runs, self._n_leads, run_up, n_last=self._n_leads // 2
-        )
-        series, origins, stops = folds.series, folds.cuts, folds.stops
-        starts = np.maximum(folds.starts, panel.bounds[series] + 1)
-
-        self._reservoir, self._limits = reservoir, fenced(panel)[series]
-        self._start = Position(_states_at(reservoir, filled, series, starts), filled.y[starts - 1])
-        self._runs = panel.stretches(starts, stops - starts)
-        self._free = ranges(starts - origins, stops - starts) >= 0
-        self._measured = np.arange(self._n_leads) < (stops - origins)[:, None]
-        self._actual = self._runs.y[self._free]
-        self._runs.y[self._free] = np.nan
-
-    def errors(self, readout: Readout) -> Floats:
-        outputs = run(self._reservoir, readout, self._runs, self._start, self._limits)[0]
-        errors = np.full((*self._measured.shape, outputs.shape[1]), np.nan)
-        errors[self._measured] = self._actual - outputs[self._free]
-        return errors
-
-
-def _states_at(reservoir: Reservoir, panel: Panel, series: Ints, rows: Ints) -> Floats:
-    """The state on reaching each of `rows`, which are sorted."""
-    inputs, states = lagged_inputs(panel), np.empty((len(rows), reservoir.n_states))
-    for i, row in enumerate(rows):
-        if i and series[i] == series[i - 1]:
-            states[i] = reservoir.advance(inputs[rows[i - 1] : row], None, states[i - 1])
-        else:
-            states[i] = reservoir.advance(inputs[panel.bounds[series[i]] : row])
-    return states
-
-
-def _score(errors: Floats) -> float:
-    """A mean over leads of the logarithm of the error, so that every lead has a say."""
-    counts = np.isfinite(errors).sum(axis=(0, 2))
-    leads = np.flatnonzero(counts)
-    if not len(leads):
-        return 0.0
-    squares = np.nansum(errors**2, axis=(0, 2))[leads] / counts[leads]
-    return float(np.average(np.log10(squares + 1e-28) / 2, weights=(leads + 1) ** -0.5))
-
-
-def _held_out(panel: Panel) -> Ints:
-    return np.minimum(panel.lengths // 5, _MOST_HELD_OUT)
-
-
-def _early_and_late_rows(
-    washout: int | str, reservoir: Reservoir, panel: Panel
-) -> tuple[np.ndarray, np.ndarray]:
-    """Masks of the rows to learn from, before the held-out end and within it."""
-    skipped = washout_rows(washout, reservoir, panel.lengths)
-    if washout == "auto":
-        # What is left of the start limits the readout's precision, so it gets longer to fade.
-        skipped = np.minimum(4 * skipped, panel.lengths // 5)
-    place = ranges(np.zeros(panel.n_series, np.int64), panel.lengths)
-    observed = np.isnan(panel.y).sum(axis=1) == 0
-    if not observed.any():
-        raise ValueError(
-            "strategy='recursive' needs rows in which every target is observed. "
-            "Use strategy='direct', or forecast the targets one by one."
-        )
-    usable = observed & (place >= np.repeat(skipped, panel.lengths))
-    usable = usable if usable.any() else observed
-    early = usable & (place < np.repeat(panel.lengths - _held_out(panel), panel.lengths))
-    early = early if early.any() else usable
-    return early, usable & ~early
+def _candidate(
+    settings: Settings, values: tuple[float, ...], n_units: int = _SEARCHED_UNITS
+) -> Candidate:
+    named = dict(zip(_NAMES, values, strict=True))
+    return Candidate(settings.left_open(named | {"n_units": n_units}))
 
 
 def _sample(panel: Panel) -> Panel:
@@ -257,13 +131,3 @@ def _interpolated(panel: Panel) -> Panel:
             guesses = spline(np.clip(gaps, known[0], known[-1]))
             column[gaps] = np.clip(guesses, column[known].min(), column[known].max())
     return replace(panel, y=y)
-
-
-def _filled(choice: Choice, panel: Panel) -> Panel:
-    """Each gap holds the closed loop's own predictions, as it will in use."""
-    gaps = np.isnan(panel.y)
-    if not gaps.any():
-        return panel
-    start = Position.at_rest(choice.reservoir, panel)
-    outputs = run(choice.reservoir, choice.readout, panel, start, fenced(panel))[0]
-    return replace(panel, y=np.where(gaps, outputs, panel.y))
