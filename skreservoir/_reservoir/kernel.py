@@ -63,6 +63,7 @@ def _advance(
     leak: Floats,
     center: Floats,
     scale: Floats,
+    reach: Floats,
     activation: int,
     leak_inside: bool,
     squared: bool,
@@ -98,6 +99,8 @@ def _advance(
                     fed_back = j < len(coef) and row > bounds[sequence]
                     value = outputs[row - 1, j] if fed_back else center[j]
                 u[j] = (value - center[j]) / scale[j]
+                if len(reach) and abs(u[j]) > reach[j]:
+                    u[j] = 0.0
 
             for layer in range(n_layers):
                 x, a, b = state[layer * n_units :], leak[layer], bias[layer]
@@ -169,7 +172,7 @@ def compiled_advance() -> Any:
     bands = given(2, types.uint32), whole, given(3)
     signature = (
         *(*bands, *bands, given(2), given(2)),
-        *(given(2), given(2), given(2), given(1), given(1)),
+        *(given(2), given(2), given(2), given(1), given(1), given(1)),
         *(whole, flag, flag, flag),
         *(given(2), given(1, whole), written, written, whole, given(2)),
         *(given(2), given(1), given(3), written),

@@ -14,6 +14,7 @@ from skreservoir._saving.records import record
 from skreservoir._typing import Floats, Ints
 
 _NO_ROWS = np.empty((0, 0))
+_NO_REACH = np.empty(0)
 _NO_LIMITS = np.empty((0, 0, 0))
 _NO_READOUT = Readout(_NO_ROWS, np.empty(0))
 
@@ -51,6 +52,8 @@ class Reservoir:
     relay : pair of ndarray, or None
         ``relay[1].T @ relay[0]`` is a further part of the first layer's matrix, of low rank. It
         reads only the leading units, and has the shapes (rank, n_leading) and (rank, n_units).
+    reach : ndarray of shape (n_inputs,), or None
+        A scaled input of a greater size counts as 0.
     """
 
     recurrent: Bands
@@ -67,6 +70,7 @@ class Reservoir:
     radius: float
     contracts: bool
     relay: tuple[Floats, Floats] | None = None
+    reach: Floats | None = None
 
     @property
     def n_inputs(self) -> int:
@@ -189,6 +193,7 @@ class Reservoir:
             *(self.links.gather, self.links.stride, self.links.values),
             *(self.relay or (_NO_ROWS, _NO_ROWS)),
             *(self.input_weights, self.bias, self.leak, self.center, self.scale),
+            _NO_REACH if self.reach is None else self.reach,
             *(ACTIVATIONS.index(self.activation), self.leak_inside, self.squared, self.with_inputs),
             *(np.ascontiguousarray(inputs, dtype=np.float64), bounds, states),
             *(features, first_column, state_noise),

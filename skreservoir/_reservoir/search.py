@@ -16,7 +16,7 @@ import numpy as np
 
 from skreservoir._reservoir.readout import Readout
 from skreservoir._reservoir.reservoir import Reservoir
-from skreservoir._reservoir.validation import SHARES, Run, Validation, Verdict
+from skreservoir._reservoir.validation import SHARES, STRESS, Run, Validation, Verdict
 from skreservoir._reservoir.weights import side_by_side
 from skreservoir._typing import Bools, Floats
 
@@ -53,8 +53,8 @@ LEAK_SPREAD = 2.0
 """A stage's leak rates run from this factor below its setting to this factor above."""
 MEMORY_COST = 2.0
 """Added to the loss for a memory as long as the record, which no fold could check."""
-COLUMN_COST = 20.0
-"""A column is kept if it lowers the sum of squared errors by this many of their means."""
+USELESS_GAIN, SURE_GAIN = 0.0, 40.0
+"""A column's gain, in mean squared errors, up to which it is dropped, and up to which doubted."""
 PROBE_UNITS = 0.2
 """A probe's share of the units."""
 LEAST_SPLIT_UNITS = 32
@@ -127,8 +127,18 @@ class Search:
             whole = self._one_stage(self.inputs)
             if whole.verdict.loss < fitted.verdict.loss + CHALLENGE * fitted.verdict.tolerance:
                 fit, fitted = self._one_stage, whole
-        heard = self._useful_columns(fitted)
-        return (fitted if heard.all() else fit(self.inputs * heard)).design, heard
+        gains = self._gains(fitted)
+        heard = (gains > USELESS_GAIN) | (gains[self.n_fed :] <= USELESS_GAIN).all()
+        design = (fitted if heard.all() else fit(self.inputs * heard)).design
+        if (is_doubtful := heard & (gains < SURE_GAIN)).any():
+            # What may be chance must not be extrapolated.
+            reach = np.where(
+                is_doubtful,
+                STRESS * np.abs(self.inputs[: self.validation.bounds[-2]]).max(axis=0),
+                np.inf,
+            )
+            design = design._replace(reservoir=replace(design.reservoir, reach=reach))
+        return design, heard
 
     @cached_property
     def _probe(self) -> Reservoir:
@@ -168,7 +178,9 @@ class Search:
         @cache
         def verdict(setting: _Setting) -> Verdict:
             run = self._run(self._probe, setting, inputs)
-            return self._sample.verdict(run, closed, SHARES if closed else _PROBE_SHARES)
+            return self._sample.verdict(
+                run, closed, SHARES if closed else _PROBE_SHARES, self._n_direct(run)
+            )
 
         def cost(setting: _Setting) -> float:
             drive, found = setting.drive, verdict(setting)
@@ -197,6 +209,10 @@ class Search:
             # A probe that runs out of memory slows down. More units reach as far in finer steps.
             best = best._replace(leak_rate=min(2 * best.leak_rate, 1.0))
         return best, share
+
+    def _n_direct(self, run: Run) -> int:
+        """How many features are inputs other than the fed-back outputs. They come last."""
+        return (run.reservoir.n_inputs - self.n_fed) * run.reservoir.with_inputs
 
     def _run(self, base: Reservoir, setting: _Setting, inputs: Floats) -> Run:
         """Columns of `inputs` beyond those of `base` are the first stage's relay and prediction."""
@@ -232,9 +248,10 @@ class Search:
         validation, closed = self.validation, self.n_fed > 0
         drives = LOOP_DRIVES if closed else FIRST_DRIVES
         run, shares = self._stage(self.draw(self.n_units, 0), inputs, drives, closed)
-        verdict = validation.verdict(run, closed, shares)
+        verdict = validation.verdict(run, closed, shares, self._n_direct(run))
+        penalties = np.full(run.reservoir.n_features, verdict.alpha)
         return _Fitted(
-            Design(run.reservoir, run.start, np.full(run.reservoir.n_features, verdict.alpha)),
+            Design(run.reservoir, run.start, validation.penalties(penalties, self._n_direct(run))),
             verdict,
             lambda other, verdict: validation.loss_of(run._replace(inputs=other), verdict, closed),
         )
@@ -244,12 +261,14 @@ class Search:
         validation, closed, n_first = self.validation, self.n_fed > 0, self.n_units // 2
         first, shares = self._stage(self.draw(n_first, 0), inputs, FIRST_DRIVES, False)
         features, earlier = validation.features(first, lags=(0, 1))
-        verdict = validation.judge(features, n_first, shares)
+        verdict = validation.judge(features, n_first, shares, n_inputs=self._n_direct(first))
         if verdict.loss == np.inf:
             return self._one_stage(inputs)
         # The relay reads the states of the row before, so that it is a part of the matrix.
         heard = np.hstack([earlier[:, :n_first], inputs[validation.featured, self.n_fed :]])
-        relay = validation.judge(heard, n_first, np.array([verdict.share]))
+        relay = validation.judge(
+            heard, n_first, np.array([verdict.share]), n_inputs=self._n_direct(first)
+        )
         if verdict.share >= 1:
             # The first stage found nothing, and its noise would only betray the held-out folds.
             relay, verdict = (each._replace(coefs=0 * each.coefs) for each in (relay, verdict))
@@ -260,21 +279,28 @@ class Search:
 
         base = self.draw(self.n_units - n_first, 1)
         second, shares = self._stage(base, with_first(inputs), SECOND_DRIVES, closed)
-        later = validation.verdict(second, closed, shares)
+        later = validation.verdict(second, closed, shares, self._n_direct(second))
 
         run = _joined(first, second, relay.coefs.mean(axis=0)[:, 1:], self.n_fed)
         ratio = later.alpha / verdict.alpha if validation.alpha is None else 1.0
         of_states = np.repeat([1.0, ratio], [n_first, self.n_units - n_first])
-        of_inputs = np.where(np.arange(inputs.shape[1]) < self.n_fed, ratio, 1.0)
+        # Both stages were judged with the inputs beside them, so those take the lesser penalty.
+        of_inputs = np.where(np.arange(inputs.shape[1]) < self.n_fed, ratio, min(ratio, 1.0))
         parts = [of_states] * (1 + base.squared) + [of_inputs] * base.with_inputs
         factors, alpha = np.concatenate(parts), verdict.alpha
         if closed:
             # The joint readout makes another loop than the second stage's alone.
             alpha = validation.judge(
-                validation.features(run)[0], n_first, loop=run, factors=factors
+                validation.features(run)[0],
+                n_first,
+                loop=run,
+                factors=factors,
+                n_inputs=self._n_direct(run),
             ).alpha
         return _Fitted(
-            Design(run.reservoir, run.start, alpha * factors),
+            Design(
+                run.reservoir, run.start, validation.penalties(alpha * factors, self._n_direct(run))
+            ),
             later,
             lambda other, later: validation.loss_of(
                 second._replace(inputs=with_first(other)), later, closed
@@ -306,28 +332,29 @@ class Search:
             held_out[rows, 0] += inputs[rows, self.n_fed :] @ relay.coef[:, n_states:].T
         return held_out.reshape(len(inputs), -1)
 
-    def _useful_columns(self, fitted: _Fitted) -> Bools:
-        """A column is of use if the held-out loss rises when it stays at its median."""
+    def _gains(self, fitted: _Fitted) -> Floats:
+        """The rise in the loss, times the rows, when each column is held at its median."""
         n_columns, validation = self.inputs.shape[1], self.validation
-        useful = np.ones(n_columns, bool)
+        gains = np.full(n_columns, np.inf)
         if not self.may_drop or n_columns - self.n_fed < 2:
-            return useful
+            return gains
         _, verdict, loss_on = fitted
-        cost, scored = COLUMN_COST / len(validation.rows), self.inputs[validation.rows]
+        scored = self.inputs[validation.rows]
         medians = np.median(scored, axis=0)
         squares = np.array(
             [((scored[fold] - medians) ** 2).sum(axis=0) for fold in validation.folds]
         )
         is_local = squares.max(axis=0) > _LOCAL_SHARE * squares.sum(axis=0)
-        for column in range(self.n_fed, n_columns):
+        # A constant column is left to `partial_fit`, which takes it up when it changes.
+        for column in self.n_fed + np.flatnonzero(self.inputs[:, self.n_fed :].any(axis=0)):
             judge, loss = verdict, float(validation.loss(verdict.errors))
             if is_local[column]:
                 # What moves in one fold alone can only be judged by readouts that have seen it.
                 judge = verdict._replace(coefs=np.roll(verdict.coefs, 1, axis=0))
-                loss = loss_on(self.inputs, judge) + cost
+                loss = loss_on(self.inputs, judge) + SURE_GAIN / len(scored)
             without = np.where(np.arange(n_columns) == column, medians, self.inputs)
-            useful[column] = loss_on(without, judge) > loss + cost
-        return useful if useful[self.n_fed :].any() else np.ones(n_columns, bool)
+            gains[column] = (loss_on(without, judge) - loss) * len(scored)
+        return gains
 
 
 def _joined(first: Run, second: Run, relay: Floats, n_fed: int) -> Run:

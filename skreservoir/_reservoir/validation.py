@@ -121,6 +121,18 @@ class Validation:
         """The scored rows, and then those of the trial."""
         return np.concatenate([self.rows, np.arange(self.bounds[-2] + 1, self.bounds[-1])])
 
+    def penalties(self, penalties: Floats, n_inputs: int) -> Floats:
+        """With a cap on those of the last `n_inputs` features, unless alpha is given.
+
+        A large penalty then leaves a linear model of the inputs. The cap suits weights that share
+        out a target of unit size, under as much noise.
+        """
+        if self.alpha is not None or not n_inputs:
+            return penalties
+        caps = np.full(penalties.shape[-1], np.inf)
+        caps[-n_inputs:] = n_inputs * self._row_weights.mean()
+        return np.minimum(penalties, caps)
+
     def thinned(self, n_rows: int) -> Validation:
         """With at most `n_rows` scored rows. At even steps they could all share a cycle's phase."""
         if n_rows >= len(self.rows):
@@ -143,10 +155,18 @@ class Validation:
                 block.take(rows[first:last] - chunk.start - lag, 0, kept[first:last], "clip")
         return features
 
-    def verdict(self, run: Run, closed: bool = False, shares: Floats = SHARES) -> Verdict:
+    def verdict(
+        self, run: Run, closed: bool = False, shares: Floats = SHARES, n_inputs: int = 0
+    ) -> Verdict:
         """`judge` for a reservoir. If `closed`, its first inputs are its own last outputs."""
         features = self.features(run)[0]
-        return self.judge(features, run.reservoir.n_states, shares, loop=run if closed else None)
+        return self.judge(
+            features,
+            run.reservoir.n_states,
+            shares,
+            loop=run if closed else None,
+            n_inputs=n_inputs,
+        )
 
     @np.errstate(all="ignore")
     def judge(
@@ -157,6 +177,7 @@ class Validation:
         *,
         loop: Run | None = None,
         factors: Floats | float = 1.0,
+        n_inputs: int = 0,
     ) -> Verdict:
         """Of the falling `shares`, the largest penalty whose loss is within chance of the least.
 
@@ -179,7 +200,8 @@ class Validation:
         alphas = size * shares if self.alpha is None else np.array([self.alpha])
         alphas = np.maximum(alphas[: 1 + np.count_nonzero(alphas > floor)], floor)
 
-        coefs = np.concatenate([_solve(*pair, alphas[:, None] * factors) for pair in sums], axis=2)
+        penalties = self.penalties(np.outer(alphas, factors * np.ones(len(means))), n_inputs)
+        coefs = np.concatenate([_solve(*pair, penalties) for pair in sums], axis=2)
         outputs = np.empty((len(alphas), *self.targets.shape))
         for fold, path in zip(self.folds, coefs, strict=True):
             outputs[:, fold] = design[fold] @ path.swapaxes(1, 2)

@@ -104,8 +104,15 @@ def test_a_useless_and_nearly_constant_sensor_may_move(kind, n_rows):
     sensor[n_rows:] += 1
     X, y = np.c_[U, sensor], lfilter([0.5], [1, -0.5], U) + 0.05 * NOISE
     model = EchoStateRegressor().fit(X[:n_rows], y[:n_rows])
-    assert model.ignored_features_.tolist() == [False, True]
     assert model.score(X[n_rows:], y[n_rows:]) > 0.9
+
+
+def test_a_useless_column_is_dropped_and_weak_ones_are_kept():
+    X = np.random.default_rng(1).normal(size=(1500, 10))
+    y = X.sum(axis=1) / 10**0.5
+    assert EchoStateRegressor().fit(X[:400], (y + NOISE)[:400]).score(X[400:], y[400:]) > 0.9
+    model = EchoStateRegressor().fit(X[:600, :2], X[:600, 0] + 0.1 * NOISE[:600])
+    assert model.ignored_features_.tolist() == [False, True]
 
 
 def test_columns_that_act_only_in_a_product_or_in_one_block_are_kept():
@@ -159,6 +166,13 @@ def test_a_stream_searches_again_as_it_grows_and_then_keeps_its_reservoir():
     stream.partial_fit(X[1000:1300], y[1000:1300])
     assert_array_equal(stream.reservoir_weights_, whole.reservoir_weights_)
     assert stream.score(X[1300:], y[1300:]) > 0.98
+
+
+def test_a_settled_stream_takes_up_a_column_that_was_constant():
+    X = np.c_[U, V * (np.arange(1500) >= 1000)]
+    y = X.sum(axis=1) + 0.02 * NOISE
+    model = EchoStateRegressor(n_units=40).fit(X[:1000], y[:1000])
+    assert model.partial_fit(X[1000:1300], y[1000:1300]).score(X[1300:], y[1300:]) > 0.98
 
 
 def test_a_series_that_is_mapped_to_its_next_row_takes_the_standard_reservoir():
