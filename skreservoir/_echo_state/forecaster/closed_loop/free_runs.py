@@ -24,6 +24,8 @@ _MOST_HELD_OUT = 1000
 _LONGEST_LEAD = 200
 _RUN_UP = 100
 _LONG_RUN, _N_PARTS, _MOST_ROWS_BEFORE = 9000, 3, 20_000
+# Among loops that are exact to rounding, what matters is the last error and how fast it grows.
+_ROUNDING_SCORE, _GROWTH_WEIGHT = -11.0, 3.0
 # Penalties are in decades of error, as scores are.
 _FADING_PENALTY = 0.3
 _ESCAPE_PENALTY = 2.0
@@ -95,7 +97,12 @@ def score(errors: Floats) -> float:
     squares = np.nansum(errors**2, axis=2).cumsum(axis=1) / np.maximum(counts.cumsum(axis=1), 1)
     # Early leads count more, since a run may be lost within ten steps.
     weights = (counts > 0) / np.sqrt(np.arange(1, counts.shape[1] + 1))
-    return float(np.average(np.log10(forgiven(squares) + 1e-28) / 2, weights=weights))
+    value = float(np.average(np.log10(forgiven(squares) + 1e-28) / 2, weights=weights))
+    quarters = np.array_split(errors, 4, axis=1)[1::2]
+    if value > _ROUNDING_SCORE or not all(np.isfinite(each).any() for each in quarters):
+        return value
+    early, late = (np.log10(np.nanmean(each**2) + 1e-32) / 2 for each in quarters)
+    return float(late + _GROWTH_WEIGHT * max(late - early, 0))
 
 
 class LongRun:
