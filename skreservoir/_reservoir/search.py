@@ -362,13 +362,14 @@ def _joined(first: Run, second: Run, relay: Floats, n_fed: int) -> Run:
     one, two = first.reservoir, second.reservoir
     listening = two.input_weights[one.n_inputs :][: len(relay)]
     of_states, of_inputs = relay[:, : one.n_states], relay[:, one.n_states :]
+    to_units = np.hstack([np.zeros(of_states.shape), listening])
     weights = np.hstack([one.input_weights, two.input_weights[: one.n_inputs]])
     weights[:n_fed, : one.n_states] = 0.0
     weights[n_fed:, one.n_states :] += of_inputs.T @ listening
     reservoir = replace(
         one,
         recurrent=side_by_side(one.recurrent, two.recurrent),
-        relay=(of_states.copy(), np.hstack([np.zeros(of_states.shape), listening])),
+        relay=(of_states.copy(), to_units) if of_states.any() else None,
         input_weights=weights,
         bias=np.hstack([one.bias, two.bias - of_states @ first.start @ listening]),
         leak=np.hstack([one.leak, two.leak]),
