@@ -47,7 +47,8 @@ class LatentPathDisplay:
     ) -> Self:
         """Draw the path of a fitted ``LatentODEForecaster``.
 
-        The field is a slice through the latent space, on the plane that fits the path best.
+        The field is a slice through the latent space, on the plane that fits the path best. A
+        state of one coordinate is drawn against its rate.
 
         Parameters
         ----------
@@ -70,17 +71,25 @@ class LatentPathDisplay:
         if not hasattr(model, "latent_path"):
             raise ValueError(f"{type(model).__name__} has no latent path.")
         path, shown = model.latent_path(X), list(dims)
+        if path.shape[1] == 1:
+            return cls._phase_line(model, path).plot(ax)
         if len(set(shown)) != 2 or not set(shown) <= set(range(path.shape[1])):
             raise ValueError(f"dims must be two different numbers below {path.shape[1]}.")
-        low, high = path[:, shown].min(axis=0), path[:, shown].max(axis=0)
-        margin = 0.15 * np.where(high - low > 1e-6 * np.abs(high), high - low, 1 + np.abs(high))
-        grid = np.stack(np.meshgrid(*np.linspace(low - margin, high + margin, _GRID_SIDE).T), -1)
+        grid = _grid_around(path[:, shown])
         center = path.mean(axis=0)
         tilt = np.linalg.lstsq((path - center)[:, shown], path - center, rcond=1e-3)[0]
         states = center + (grid.reshape(-1, 2) - center[shown]) @ tilt
         states[:, shown] = grid.reshape(-1, 2)
         field = model.vector_field(states)[:, shown].reshape(grid.shape)
         return cls(path[:, shown], grid, field, [model.latent_names_[i] for i in shown]).plot(ax)
+
+    @classmethod
+    def _phase_line(cls, model: Any, path: np.ndarray) -> Self:
+        """One coordinate has no plane, so its rate is the second axis, and the field is level."""
+        path, (name,) = np.hstack([path, model.vector_field(path)]), model.latent_names_
+        grid = _grid_around(path)
+        rates = model.vector_field(grid[..., :1].reshape(-1, 1)).reshape(*grid.shape[:2], 1)
+        return cls(path, grid, np.dstack([rates, 0 * rates]), [name, f"rate of {name}"])
 
     def plot(self, ax: Axes | None = None) -> Self:
         """Draw the display.
@@ -107,3 +116,9 @@ class LatentPathDisplay:
         ax.set(xlim=(x.min(), x.max()), ylim=(y.min(), y.max()))
         ax.set(xlabel=self.names[0], ylabel=self.names[1])
         return self
+
+
+def _grid_around(path: np.ndarray) -> np.ndarray:
+    low, high = path.min(axis=0), path.max(axis=0)
+    margin = 0.15 * np.where(high - low > 1e-6 * np.abs(high), high - low, 1 + np.abs(high))
+    return np.stack(np.meshgrid(*np.linspace(low - margin, high + margin, _GRID_SIDE).T), -1)

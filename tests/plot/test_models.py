@@ -78,6 +78,13 @@ def test_the_latent_path_follows_the_drawn_field(latent_ode):
         LatentPathDisplay.from_estimator(latent_ode, pd.Index([80.0, 81]), dims=(0, 0))
 
 
+def test_a_state_of_one_coordinate_is_drawn_against_its_rate():
+    decay = pd.Series(np.exp(-np.arange(40) / 10))
+    model = LatentODEForecaster(dynamics="neural", latent_dim=1).fit(None, decay)
+    state, rate = LatentPathDisplay.from_estimator(model, pd.Index(np.arange(20.0))).path.T
+    assert_allclose(rate, -state / 10, atol=1e-3)
+
+
 def test_loss_curves_span_the_training():
     latent_ode = LatentODEForecaster(dynamics="mlp", max_iter=12).fit(None, y)
     training, held_out = LossCurveDisplay.from_estimator(latent_ode).ax_.lines
