@@ -87,7 +87,7 @@ def _field(
         periods: tuple[float, ...] = ()
         search = fitter.searched(holdout.earlier if holdout else sample, own, earlier)
         if is_optional:
-            if not holdout or search.best.loss == np.inf:
+            if not holdout or search.best.loss == np.inf or _is_plain(search.best.system, inputs):
                 return None
             rival = _structural(settings, holdout.earlier, context)
             gain, periods = holdout.gain(fitter.model(search.best), rival.model), rival.periods
@@ -96,6 +96,12 @@ def _field(
         model, trainer = fitter.finished(search, history, holdout), fitter.trainer
     step = model.system.step
     return Fit(model, periods, window, step, trainer.loss_curve, [], trainer.evaluations)
+
+
+def _is_plain(system: System, inputs: FieldInputs) -> bool:
+    """One decay or random walk, which the structural model has too, and could only beat by luck."""
+    is_alone = not inputs.has_runs and not len(inputs.encoding.source)
+    return is_alone and system.field.is_linear and system.field.size == 1
 
 
 def _fitter(settings: Settings, inputs: FieldInputs, progress: tqdm) -> FieldFitter:

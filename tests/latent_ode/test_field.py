@@ -98,6 +98,21 @@ def test_one_wild_value_does_not_bend_a_path(fitted):
     assert_allclose(model.predict(asked), fitted.predict(asked), atol=0.05)
 
 
+def test_a_value_typed_a_thousand_times_too_large_does_not_set_the_scale():
+    y = SEEN.copy()
+    y.iloc[200, 0] *= 1000
+    assert rmse(LatentODEForecaster().fit(y.index, y).predict(CLEAN.index), CLEAN) < 0.05
+
+
+def test_runs_that_grow_in_straight_lines_go_on():
+    rng = np.random.default_rng(0)
+    lines = pd.DataFrame(rng.uniform(1, 2, (20, 1)) * np.arange(60))
+    y = (lines.iloc[:, :30] + rng.normal(0, 0.3, (20, 30))).stack()
+    assert_allclose(
+        LatentODEForecaster().fit(None, y).forecast(30), lines.iloc[:, 30:].stack(), rtol=0.05
+    )
+
+
 def test_a_saved_field_gives_the_same_answers(fitted):
     opened, asked = pickle.loads(pickle.dumps(fitted)), CLEAN.index[:50]
     assert_array_equal(opened.predict_quantiles(asked), fitted.predict_quantiles(asked))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -19,6 +20,8 @@ FEWEST_RUNS = 5
 """Fewer series than this say too little about where a run starts, or how runs differ."""
 
 _MOST_STATIC = 12
+_BULK: tuple[tuple[float, Literal["higher", "lower"]], ...] = ((0.01, "higher"), (0.99, "lower"))
+_SLIP = 5.0
 _FEWEST_FAR = 3
 _RARELY = 0.1
 
@@ -77,6 +80,8 @@ class FieldInputs:
         numbers = [(i, history.static[:, i]) for i in encoding.static]
         sizes = [(i, np.median(values)) for i, values in numbers if (values > 0).all()]
         past = np.flatnonzero([column.categories is None for column in columns.with_role(PAST)])
+        extent = np.stack([np.nanquantile(history.y, q, axis=0, method=side) for q, side in _BULK])
+        history = _without_slips(history, extent) if shares_units else history
         scaling = fit_scaling(_with_past(history, past).pooled())
         first, span = history.first_time, float(np.median(history.last_time - history.first_time))
         extent = np.stack([np.nanmin(history.y, axis=0), np.nanmax(history.y, axis=0)])
@@ -104,11 +109,13 @@ class FieldInputs:
     def is_outgrown(self, history: Panel) -> bool:
         """Whether several values lie a whole range beyond those that the field has learned."""
         (low, high), width = self.extent, np.ptp(self.extent, axis=0)
-        n_far = np.sum((history.y < low - width) | (history.y > high + width))
+        y = _without_slips(history, self.extent).y
+        n_far = np.sum((y < low - width) | (y > high + width))
         return bool(self.scaling is not None and n_far >= _FEWEST_FAR)
 
     def joint(self, history: Panel) -> Panel:
-        return _with_past(history, self.past)
+        is_shared = self.scaling is not None
+        return _with_past(_without_slips(history, self.extent) if is_shared else history, self.past)
 
     def static(self, panel: Panel) -> Floats:
         return self.encoding.described(panel)[0][:, 1 : 1 + _MOST_STATIC * self.has_runs]
@@ -166,6 +173,16 @@ class FieldInputs:
         kicks += [Feature("step", i) for i in range(self.n_regressors)]
         gains = (None, *range(n_static + self.sizes.shape[1]))
         return kicks + [Feature(f"dose {dose}", gain) for dose in self.doses for gain in gains]
+
+
+def _without_slips(history: Panel, extent: Floats) -> Panel:
+    """A lone value several ranges out, such as one typed in other units, would set the scale."""
+    y, widths = history.y.copy(), np.ptp(extent, axis=0)
+    for values, middle, width in zip(y.T, extent.mean(axis=0), widths, strict=True):
+        seen = np.flatnonzero(~np.isnan(values))
+        is_far = np.pad(np.abs(values[seen] - middle) > _SLIP * width, 1) & (width > 0)
+        values[seen[is_far[1:-1] & ~is_far[2:] & ~is_far[:-2]]] = np.nan
+    return replace(history, y=y)
 
 
 def _with_past(history: Panel, past: Ints) -> Panel:

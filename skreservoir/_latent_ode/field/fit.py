@@ -37,6 +37,9 @@ _FEW_VALUES = 500
 _BREAKDOWN = 2.0
 """A rise in the loss for each value that further rows do not explain."""
 
+_LEAST_GROWTH = 0.3
+"""The log growth over a whole run, under which a linear field counts as stable."""
+
 _N_DRAWS = 32
 _WILD_SCORE = 8.0
 
@@ -100,7 +103,7 @@ class FieldFitter:
             len(candidate.system.noise) - len(self.inputs.past)
         )
         system, spec = candidate.system, candidate.system.field
-        if not spec.own and not self._follows_inputs(candidate):
+        if not spec.own and not self._is_stable(candidate):
             system = replace(system, field=replace(spec, box=candidate.box))
         return FieldModel(system, self.inputs, self.trainer.solver, draws, unchecked)
 
@@ -137,14 +140,14 @@ class FieldFitter:
             )
         return replace(self.model(best), calibrations=calibrations)
 
-    def _follows_inputs(self, candidate: Candidate) -> bool:
-        """A stable linear field cannot run away, and should answer for a larger dose too."""
+    def _is_stable(self, candidate: Candidate) -> bool:
+        """Such a linear field cannot run away, and should answer for a trend or a larger dose."""
         spec, last = candidate.system.field, slice(-1, None)
-        if len(spec.centers) or not len(self.inputs.encoding.source):
+        if len(spec.centers):
             return False
         intervals = candidate.nodes.intervals.take(last)._replace(duration=np.ones(1))
         slopes = self.trainer.flow(candidate.system).by_state(intervals, 0 * candidate.path[last])
-        return bool(np.linalg.eigvals(slopes).real.max() <= 0)
+        return bool(np.linalg.eigvals(slopes).real.max() * self.inputs.span < _LEAST_GROWTH)
 
     def _knots(self, rows: Panel) -> Knots:
         inputs, rows = self.inputs, self.inputs.joint(rows)
