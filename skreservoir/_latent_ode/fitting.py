@@ -89,7 +89,7 @@ def _field(
         if is_optional:
             if not holdout or search.best.loss == np.inf or _is_plain(search.best.system, inputs):
                 return None
-            rival = _structural(settings, holdout.earlier, context)
+            rival = _structural(settings, holdout.of_some_targets().earlier, context)
             gain, periods = holdout.gain(fitter.model(search.best), rival.model), rival.periods
             if not gain > (0 if inputs.has_runs else _LEAST_GAIN):
                 return None

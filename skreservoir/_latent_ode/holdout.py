@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from skreservoir._data.history import Changes
 from skreservoir._data.panel import Panel
-from skreservoir._data.selection import kept, observed, rows_up_to
+from skreservoir._data.selection import kept, observed, rows_up_to, spaced
 from skreservoir._features.scaling import deviation, fit_scaling
 from skreservoir._forecasting.backtest import rolling_origins
 from skreservoir._forecasting.model import Model
@@ -17,6 +17,7 @@ from skreservoir._latent_ode.validation import HELD_OUT_SHARE
 from skreservoir._typing import Floats, Ints
 
 _SHARE_OF_A_RUN = 0.5
+_MOST_TARGETS = 5
 _MOST_FOLDS = 200
 _FOLD_ROWS = 6_000
 _ROWS_BEFORE_CUT = 400
@@ -77,19 +78,33 @@ class Holdout:
             static=self.after.static,
         )
 
-    def errors(self, model: Model) -> Floats:
+    def of_some_targets(self) -> Holdout:
+        """A rival that is fitted to each target apart need not be fitted to them all."""
+        earlier, before, after = (
+            replace(rows, y=rows.y[:, self._compared])
+            for rows in (self.earlier, self.before, self.after)
+        )
+        return Holdout(earlier, self.owner, before, after)
+
+    @property
+    def _compared(self) -> Ints:
+        return spaced(self.earlier.y.shape[1], _MOST_TARGETS)
+
+    def _errors(self, model: Model) -> Floats:
         """The RMS error of each fold in deviations, for a model that was fitted on `earlier`."""
         ends = self.earlier.last_time[self.owner]
         later = kept(self.before, self.before.time > self.before.by_row(ends))
-        forecast = model.updated(self.before, Changes(self.owner, ends, later)).predict(
-            self.before, self.query
-        )
-        errors = (self.after.y - forecast) / deviation(fit_scaling(self.earlier.pooled()))
-        return np.sqrt(self.after.mean(errors**2).sum(axis=1))
+        model = model.updated(self.before, Changes(self.owner, ends, later))
+        errors = self.after.y - model.predict(self.before, self.query)
+        errors /= deviation(fit_scaling(self.earlier.pooled()))
+        return np.sqrt(self.after.mean(errors[:, self._compared] ** 2).sum(axis=1))
 
     def gain(self, model: Model, rival: Model) -> float:
-        """The mean log ratio of the errors, in which no large series outweighs the others."""
-        errors, rivals = self.errors(model), self.errors(rival)
+        """The mean log ratio of the errors, in which no large series outweighs the others.
+
+        `rival` has only the targets of `of_some_targets`.
+        """
+        errors, rivals = self._errors(model), self.of_some_targets()._errors(rival)
         # Up to a fifth of the larger error counts as equal, so a lucky hit is no great win.
         floor = 0.2 * np.maximum(errors, rivals) + 1e-300
         return float(np.log((rivals + floor) / (errors + floor)).mean())
