@@ -15,7 +15,7 @@ def populations(run: Run) -> tuple[pd.DataFrame, str]:
         with one_thread() as clock:
             results = task(run.forecaster())
         rows += [[*result, clock.seconds] for result in results]
-    columns = ["Data", "Error", "Default", "Plain rule", "Its error", "Seconds"]
+    columns = ["Data", "Error", "Latent ODE", "Plain rule", "Its error", "Seconds"]
     return pd.DataFrame(
         rows, columns=columns
     ), "Processor seconds on one thread, to fit and predict."
@@ -92,6 +92,7 @@ def _intensive_care(model) -> list:
 
 
 def _walks(model) -> list:
+    model.set_params(latent_dim=6)
     arrays = np.load(data_path("dynamics/mocap35.npz"))
     train, test = arrays["train"], arrays["test"]
     y = pd.concat(dict(enumerate(map(pd.DataFrame, [*train, *test]))))

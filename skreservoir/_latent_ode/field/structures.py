@@ -150,13 +150,13 @@ def usual_pace(rows: Panel) -> float:
 def common_factors(y: Floats, most_coordinates: int | None) -> Floats:
     """The loadings of the principal components, if a third of them explain many targets.
 
-    Else the identity, if the state has room. Factors leave half of the state for their rates.
+    Else the identity. If the state is too small for either, half of it is kept for rates.
     """
     k, seen, values = y.shape[1], (~np.isnan(y)).astype(float), np.nan_to_num(y)
     variances, vectors = np.linalg.eigh(values.T @ values / np.maximum(seen.T @ seen, 1))
     variances, vectors = np.maximum(variances[::-1], 1e-9), vectors[:, ::-1]
     n = int(np.searchsorted(np.cumsum(variances) / variances.sum(), _EXPLAINED)) + 1
     n = k if 3 * n > k or k < _FEWEST_TO_REDUCE else min(n, _MOST_FACTORS)
-    if most_coordinates and (n < k or n > most_coordinates):
-        n = min(n, max(most_coordinates // 2, 1))
+    if most_coordinates and n > most_coordinates:
+        n = max(most_coordinates // 2, 1)
     return np.eye(k) if n == k else vectors[:, :n] * np.sqrt(variances[:n])
