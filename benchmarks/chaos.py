@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
 from benchmarks.report import data_path, write_table
-from skreservoir import EchoStateForecaster
+from skreservoir import EchoStateForecaster, LatentODEForecaster
 
 # The noise, in deviations, and the number of coordinates that are observed.
 VARIANTS = {
@@ -103,6 +103,9 @@ def sunspot_table(validation):
     models = {
         "`EchoStateForecaster()`": echo(),
         '`EchoStateForecaster(strategy="direct")`': echo(strategy="direct"),
+        "`LatentODEForecaster()`": lambda y: (
+            LatentODEForecaster().fit(y.index, y).forecast(SUNSPOT_HORIZON)
+        ),
         f"Autoregression on {SUNSPOT_LAGS} months": autoregression,
         "The mean": lambda y: y.mean(),
     }

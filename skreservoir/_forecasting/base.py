@@ -95,7 +95,8 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
         A row for a known series and time replaces it, so a rerun changes nothing. The model is
         trained again only if the new rows outgrow it: over 0.5% of its rows are revised where it
         was trained on them, y or a column varies for the first time, a closed day becomes a working
-        day, a series has a new region of holidays, or a closed loop that "auto" chose meets noise.
+        day, a series has a new region of holidays, a closed loop that "auto" chose goes wrong, or
+        values lie far outside the range of a neural field.
 
         Parameters
         ----------

@@ -27,8 +27,9 @@ from skreservoir._reservoir.blas import one_blas_thread
 from skreservoir._torch.field_spec import OwnModule
 from skreservoir._torch.settings import Schedule
 
-_LEAST_GAIN = 0.15
-"""By which a field must beat the structural model on a few series, whose folds share their luck."""
+_LEAST_GAIN, _LUCK = 0.15, 2.0
+"""By which a field must beat the structural model on a few series, whose folds share their luck:
+at least, and over the root of the number of rows held out."""
 
 _WINDOW = 10.0
 """In the time that the values take to move by a deviation: a cycle and a half of a wave."""
@@ -56,7 +57,7 @@ def fit_latent_ode(
 def _structural(settings: Settings, history: Panel, context: Context) -> Fit:
     fit = fit_structural(history, context, settings.window, settings.scaling == "shared")
     periods = tuple(sorted(fit.cycles.seasons + fit.cycles.found))
-    return Fit(fit.model, periods, float(fit.window), settings.step_size or 1.0, [0.0])
+    return Fit(fit.model, periods, float(fit.window), settings.step_size or 1.0, fit.loss_curve)
 
 
 # The matrices are small, and the threads of NumPy and torch would only wait for each other.
@@ -91,7 +92,8 @@ def _field(
                 return None
             rival = _structural(settings, holdout.of_some_targets().earlier, context)
             gain, periods = holdout.gain(fitter.model(search.best), rival.model), rival.periods
-            if not gain > (0 if inputs.has_runs else _LEAST_GAIN):
+            luck = _LUCK / np.sqrt(len(sample.time) - len(holdout.earlier.time))
+            if not gain > (0 if inputs.has_runs else max(luck, _LEAST_GAIN)):
                 return None
         model, trainer = fitter.finished(search, history, holdout), fitter.trainer
     step = model.system.step

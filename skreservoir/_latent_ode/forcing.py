@@ -13,7 +13,6 @@ from skreservoir._features.seasons import Seasons
 from skreservoir._latent_ode.grid import season_places
 from skreservoir._latent_ode.profiles import Profiles
 from skreservoir._latent_ode.regressors import Regressors
-from skreservoir._latent_ode.regressors import with_lags as with_lags
 from skreservoir._saving.records import record
 from skreservoir._state_space.structural import SEASON_HARMONICS
 from skreservoir._typing import Bools, Floats, Ints

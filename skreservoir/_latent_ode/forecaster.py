@@ -113,8 +113,8 @@ class LatentODEForecaster(BaseForecaster):
     dynamics_ : torch.nn.Module
         Only if `dynamics` is a module: a copy of it with the fitted parameters.
     loss_curve_ : list of float
-        The loss for each value at each step: the negative log evidence, or with "mlp" the negative
-        of its lower bound.
+        The loss for each value at each step: a field's negative log evidence, the structural
+        model's negative log likelihood, or with "mlp" the negative evidence lower bound.
     validation_curve_ : list of float
         With "mlp", the held-out loss after every tenth step.
     n_iter_ : int

@@ -139,6 +139,7 @@ def _learned(
     own, own_pace = np.zeros((2, rows.n_series, len(typical)))
     pace, (outlier_variance, set_aside) = np.zeros(len(typical)), np.zeros((2, len(rows.time)))
     turns = _ROUNDS if pooled else _OWN_ROUNDS
+    losses = []
     for turn in turns:
         log_variances = _log_variances(system, rows, typical + own)
         if turn == _POWER_ROUND and part.common is None and not has_power:
@@ -162,6 +163,7 @@ def _learned(
         seen, expected = smoothed.evidence() @ membership
         change = step(seen, expected, own, OWN_SD)
         if pooled:
+            losses.append(smoothed.loss())
             change -= (own + change).mean(axis=0)
             departure = typical - system.initial
             shift = step(seen.sum(axis=0), expected.sum(axis=0), departure, POOLED_SD)
@@ -172,7 +174,7 @@ def _learned(
     if pooled:
         typical = _hedged(design, typical, own)
     part.profiles["log_variances"] = _log_variances(system, rows, typical + own)
-    return replace(part, typical=typical)
+    return replace(part, typical=typical, loss_curve=tuple(losses) or part.loss_curve)
 
 
 def _log_variances(system: System, rows: Panel, learned: Floats) -> Floats:

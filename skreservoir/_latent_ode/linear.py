@@ -42,6 +42,8 @@ class LinearPart:
         The profile whose scale all series share.
     profiles, trained : ndarray of shape (n_series,)
         As they are now, and as the fit left them.
+    loss_curve : tuple of float
+        The negative log likelihood for each value, in each round on the shared variances.
     """
 
     system: System
@@ -52,6 +54,7 @@ class LinearPart:
     common: Profiles | None
     profiles: Profiles
     trained: Profiles
+    loss_curve: tuple[float, ...] = ()
 
     def only(self, series: Ints | slice) -> LinearPart:
         return replace(self, profiles=self.profiles[series])

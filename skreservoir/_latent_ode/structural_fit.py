@@ -35,7 +35,7 @@ class StructuralFit:
     model: LatentModel
     cycles: Periods
     window: float
-    validation: Validation | None
+    loss_curve: list[float]
 
 
 # The matrices are small, and BLAS threads would only slow their products.
@@ -70,7 +70,8 @@ def fit_structural(
     n_targets = known.y.shape[1]
     deviations = validation.intermittent_deviations() if validation else np.ones(n_targets)
     model = LatentModel(inputs, dynamics, calibrations(validation, n_targets), tuple(deviations))
-    return StructuralFit(model, cycles, window, validation)
+    losses = np.mean([part.loss_curve for part in dynamics.parts], axis=0)
+    return StructuralFit(model, cycles, window, losses.tolist())
 
 
 def _on_calendar(cycles: Periods, context: Context, span: float) -> tuple[Periods, float]:

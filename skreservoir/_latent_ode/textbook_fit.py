@@ -8,10 +8,10 @@ from skreservoir._base import generator
 from skreservoir._data.panel import Panel
 from skreservoir._features.periods.periodogram import Periods, find_cycles
 from skreservoir._forecasting.model import Context
-from skreservoir._latent_ode.forcing import with_lags
 from skreservoir._latent_ode.inputs import Inputs
 from skreservoir._latent_ode.model import LatentModel
 from skreservoir._latent_ode.network import TrainedNetwork, Training
+from skreservoir._latent_ode.regressors import with_lags
 from skreservoir._latent_ode.settings import Fit, Settings, given
 from skreservoir._latent_ode.textbook import Textbook
 from skreservoir._latent_ode.validation import (

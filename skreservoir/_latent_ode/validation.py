@@ -74,14 +74,6 @@ class Validation:
         n_independent = independent_forecasts(horizons, len(sample))
         return cls(dynamics, before, query, errors, dynamics.sd(before, query), n_independent)
 
-    def loses_track(self) -> bool:
-        """Whether errors grow large with the lead, so that noise alone does not explain them."""
-        sizes = np.abs(self.errors)
-        first = sizes[self.query.bounds[:-1]]
-        if np.isnan(first).all():
-            return False
-        return bool(np.nanmean(sizes) > max(1.5 * np.nanmean(first), 0.1))
-
     def calibrations(self) -> tuple[Calibration, ...]:
         """Few forecasts cannot tell a lasting skew from a run of bad luck, so half are mirrored."""
         leads = self.query.time - self.before.last_time[self.query.series]

@@ -179,6 +179,12 @@ class Smoothed:
         precision = self.filter.precision
         return precision * (self.errors - self.pull), precision + precision**2 * self.shrink
 
+    def loss(self) -> float:
+        """The mean negative log likelihood of the observed rows, less a constant."""
+        precision = self.filter.precision
+        terms = precision * self.errors**2 - np.log(np.where(precision > 0, precision, 1))
+        return float(terms.sum() / 2 / max(np.count_nonzero(precision), 1))
+
     def evidence(self) -> Floats:
         """Squared scores seen and expected for each variance: (2, n_series, 2 * d + 1)."""
         f = self.filter
