@@ -37,7 +37,11 @@ ABLATIONS = {
     "Leak rates by factors of 2": (search, "LEAK_STEP", 2.0),
     "Leak rates by factors of 5": (search, "LEAK_STEP", 5.0),
     "No cost of memory": (search, "MEMORY_COST", 0),
-    "All columns kept": (search, "USELESS_GAIN", -np.inf),
+    "All columns kept": (
+        search.Search,
+        "_gains",
+        lambda self, _: np.full(self.inputs.shape[1], np.inf),
+    ),
     "Probes of half the size": (search, "PROBE_UNITS", 0.1),
     "Probes of twice the size": (search, "PROBE_UNITS", 0.4),
     "3 folds": (validation, "N_FOLDS", 3),

@@ -18,7 +18,7 @@ from skreservoir._reservoir.readout import Readout
 from skreservoir._reservoir.reservoir import Reservoir
 from skreservoir._reservoir.validation import SHARES, STRESS, Run, Validation, Verdict
 from skreservoir._reservoir.weights import side_by_side
-from skreservoir._typing import Bools, Floats
+from skreservoir._typing import Bools, Floats, Ints
 
 
 class Drive(NamedTuple):
@@ -53,8 +53,14 @@ LEAK_SPREAD = 2.0
 """A stage's leak rates run from this factor below its setting to this factor above."""
 MEMORY_COST = 2.0
 """Added to the loss for a memory as long as the record, which no fold could check."""
-USELESS_GAIN, SURE_GAIN = 0.0, 40.0
+USELESS_GAIN, CHANCE_GAIN = 0.0, 40.0
 """A column's gain, in mean squared errors, up to which it is dropped, and up to which doubted."""
+SURE_RISE = np.log(2)
+"""The rise in the loss from which a column is followed without limit: its effect equals the error.
+
+A readout leans on noise that stirs its units, so a useless column can gain more than chance. But
+what it does to the predictions is a part of their error, and so is the smaller of the two.
+"""
 PROBE_UNITS = 0.2
 """A probe's share of the units."""
 LEAST_SPLIT_UNITS = 32
@@ -65,6 +71,7 @@ _LEAST_PROBE_ROWS = 400
 _PROBE_SHARES = 10.0 ** np.arange(0, -13, -2.5)
 _NEAR = 10.0 ** np.array([1.5, 0, -1.5])
 _LOOP_LEAKS = 5
+_MOST_REFITS = 4
 _MOST_RELAYED_TARGETS = 8
 _STEPS_TO_REST = 100
 _LONG_MEMORY = 0.95
@@ -129,16 +136,36 @@ class Search:
                 fit, fitted = self._one_stage, whole
         gains = self._gains(fitted)
         heard = (gains > USELESS_GAIN) | (gains[self.n_fed :] <= USELESS_GAIN).all()
-        design = (fitted if heard.all() else fit(self.inputs * heard)).design
-        if (is_doubtful := heard & (gains < SURE_GAIN)).any():
-            # What may be chance must not be extrapolated.
-            reach = np.where(
-                is_doubtful,
-                STRESS * np.abs(self.inputs[: self.validation.bounds[-2]]).max(axis=0),
-                np.inf,
-            )
+        if not heard.all():
+            fitted = fit(self.inputs * heard)
+        for column in self._suspects(gains):
+            # Only a fit without the column tells a use from a readout that leans on its noise.
+            fewer = heard & (np.arange(len(heard)) != column)
+            rival = fit(self.inputs * fewer)
+            # A true gain survives the refit, and a false one mostly goes.
+            margin = min(gains[column] / len(self.validation.rows) / 2, fitted.verdict.tolerance)
+            if rival.verdict.loss > fitted.verdict.loss + margin:
+                break
+            fitted, heard = rival, fewer
+        design = fitted.design
+        if np.isfinite(reach := np.where(heard, self._reach(gains), np.inf)).any():
             design = design._replace(reservoir=replace(design.reservoir, reach=reach))
         return design, heard
+
+    def _suspects(self, gains: Floats) -> Ints:
+        """The columns that gain more than chance but far less than the best, the weakest first."""
+        best = gains[np.isfinite(gains)].max(initial=0.0)
+        # A refit could not tell a gain within chance from none, and would drop weak, true effects.
+        columns = np.flatnonzero(~self._is_local & (gains > CHANCE_GAIN) & (gains < best / 2))
+        return columns[np.argsort(gains[columns])][:_MOST_REFITS]
+
+    def _reach(self, gains: Floats) -> Floats:
+        """How far each column is followed. What may be chance must not be extrapolated far."""
+        is_sure = gains >= max(CHANCE_GAIN, SURE_RISE * len(self.validation.rows))
+        # A gain is like the square of an effect over its standard error.
+        trust = np.sqrt(np.where(is_sure, 1.0, np.maximum(gains / CHANCE_GAIN, 1.0)))
+        seen = np.abs(self.inputs[: self.validation.bounds[-2]]).max(axis=0)
+        return np.where(is_sure, np.inf, STRESS * seen * trust)
 
     @cached_property
     def _probe(self) -> Reservoir:
@@ -148,6 +175,14 @@ class Search:
     @cached_property
     def _sample(self) -> Validation:
         return self.validation.thinned(max(len(self.validation.rows) // 2, _LEAST_PROBE_ROWS))
+
+    @cached_property
+    def _is_local(self) -> Bools:
+        """Whether each column moves mostly within one fold."""
+        scored = self.inputs[self.validation.rows]
+        moves = (scored - np.median(scored, axis=0)) ** 2
+        squares = np.array([moves[fold].sum(axis=0) for fold in self.validation.folds])
+        return squares.max(axis=0) > _LOCAL_SHARE * squares.sum(axis=0)
 
     @property
     def _splits(self) -> bool:
@@ -336,22 +371,18 @@ class Search:
         """The rise in the loss, times the rows, when each column is held at its median."""
         n_columns, validation = self.inputs.shape[1], self.validation
         gains = np.full(n_columns, np.inf)
-        if not self.may_drop or n_columns - self.n_fed < 2:
+        if not self.may_drop:
             return gains
         _, verdict, loss_on = fitted
         scored = self.inputs[validation.rows]
         medians = np.median(scored, axis=0)
-        squares = np.array(
-            [((scored[fold] - medians) ** 2).sum(axis=0) for fold in validation.folds]
-        )
-        is_local = squares.max(axis=0) > _LOCAL_SHARE * squares.sum(axis=0)
         # A constant column is left to `partial_fit`, which takes it up when it changes.
         for column in self.n_fed + np.flatnonzero(self.inputs[:, self.n_fed :].any(axis=0)):
             judge, loss = verdict, float(validation.loss(verdict.errors))
-            if is_local[column]:
+            if self._is_local[column]:
                 # What moves in one fold alone can only be judged by readouts that have seen it.
                 judge = verdict._replace(coefs=np.roll(verdict.coefs, 1, axis=0))
-                loss = loss_on(self.inputs, judge) + SURE_GAIN / len(scored)
+                loss = loss_on(self.inputs, judge) + CHANCE_GAIN / len(scored)
             without = np.where(np.arange(n_columns) == column, medians, self.inputs)
             gains[column] = (loss_on(without, judge) - loss) * len(scored)
         return gains

@@ -107,6 +107,28 @@ def test_a_useless_and_nearly_constant_sensor_may_move(kind, n_rows):
     assert model.score(X[n_rows:], y[n_rows:]) > 0.9
 
 
+@pytest.mark.parametrize("feedback", [False, True])
+@pytest.mark.parametrize("seed", [10, 12, 18, 20])
+def test_a_useless_sensor_that_the_readout_leans_on_may_move(seed, feedback):
+    u, noise, jitter = np.random.default_rng(seed).normal(size=(3, 1500))
+    X, y = np.c_[u, 20 + 0.001 * jitter], np.tanh(lfilter([0.5], [1, -0.8], u)) + 0.05 * noise
+    X[1100:, 1] = 21
+    model = EchoStateRegressor(feedback=feedback).fit(X[:1100], y[:1100])
+    assert model.score(X[1100:], y[1100:]) > 0.97
+
+
+def test_a_useless_sensor_may_move_when_it_is_the_only_column():
+    X = (20 + 0.001 * V + (np.arange(1500) >= 1000))[:, None]
+    assert score(X, NOISE) > -0.03
+
+
+@pytest.mark.parametrize(("weight", "value"), [(1.0, 100.0), (0.06, 8.0)])
+def test_a_useful_column_is_followed_beyond_its_range(weight, value):
+    X, y = np.c_[U, V], U + weight * V + 0.1 * NOISE
+    model = EchoStateRegressor().fit(X[:1000], y[:1000])
+    assert_allclose(model.predict([[0.0, value]]), weight * value, rtol=0.25)
+
+
 def test_a_useless_column_is_dropped_and_weak_ones_are_kept():
     X = np.random.default_rng(1).normal(size=(1500, 10))
     y = X.sum(axis=1) / 10**0.5
