@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.integrate import solve_ivp
 from scipy.signal import lfilter
 
 from skreservoir import EchoStateForecaster, datasets
@@ -30,6 +31,7 @@ def panel(*series):
         pytest.param(100 * T + NOISE, id="steep line"),
         pytest.param((1000 + 30 * NOISE).cumsum()[:200], id="running total"),
         pytest.param(np.resize([100, 90, 95, 110, 160, 220, 20], 1600) + NOISE.cumsum(), id="week"),
+        pytest.param(np.sin(2 * np.pi * T / 24) + 0.1 * NOISE, id="undated hours"),
         pytest.param(datasets.make_daily_demand().target, id="demand"),
         pytest.param(panel(WAVE, NOISE), id="a wave beside noise"),
         pytest.param(panel(WAVE, NOISE[:24]), id="a wave beside a short series"),
@@ -66,6 +68,16 @@ def test_a_cycle_that_drifts_in_phase_is_forecast_almost_as_by_its_own_equation(
         model.update(None, actual)
     ours, best = np.sqrt(np.mean(np.square(errors), axis=(0, 2)))
     assert ours < 1.15 * best
+
+
+def test_a_noisy_relaxation_oscillator_gets_the_loop():
+    def fitzhugh_nagumo(_, z):
+        return [3 * (z[0] - z[0] ** 3 / 3 + z[1]), -(z[0] - 0.2 + 0.2 * z[1]) / 3]
+
+    z = solve_ivp(fitzhugh_nagumo, (0, 260), [1, 0], t_eval=0.2 * T[200:1300], rtol=1e-8).y[0]
+    model = EchoStateForecaster().fit(None, z[:1000] + 0.03 * NOISE[:1000])
+    assert model.strategy_ == "recursive"
+    assert np.std(model.forecast(100) - z[1000:]) < 0.03
 
 
 def test_a_forced_oscillator_is_simulated_from_its_force():

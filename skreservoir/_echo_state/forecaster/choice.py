@@ -1,7 +1,7 @@
 """What strategy="auto" does: fit the strategy whose forecasts from rolling origins are better.
 
 The search for a closed loop costs many direct fits. So a cheap stand-in for it has to beat moving
-averages first, and then the direct strategy.
+averages first, and then the direct strategy, unless the series oscillates at a pace of its own.
 """
 
 from dataclasses import replace
@@ -13,7 +13,7 @@ from skreservoir._data.selection import spaced
 from skreservoir._echo_state.forecaster.closed_loop.free_runs import by_lead, forgiven
 from skreservoir._echo_state.forecaster.closed_loop.model import RecursiveModel, fit_recursive
 from skreservoir._echo_state.forecaster.direct.model import DirectModel, fit_direct
-from skreservoir._echo_state.forecaster.screen import LEADS, Screen, is_estimated
+from skreservoir._echo_state.forecaster.screen import LEADS, Screen, is_estimated, is_free
 from skreservoir._echo_state.forecaster.settings import Settings
 from skreservoir._features.periods.spectrum import choose_seasons
 from skreservoir._forecasting.backtest import Folds, independent_forecasts
@@ -25,6 +25,9 @@ from skreservoir._typing import Floats, Ints
 _LEAST_GAIN, _CHANCE_GAIN = 0.05, 0.5
 # The stand-in is small and sees regressors only one step ahead, so this gain at that lead will do.
 _DECISIVE_GAIN = 0.5
+# An oscillation that gains this over averages of the level leaves a seventh of their squared error.
+# Rough cycles, which the direct strategy suits, leave more.
+_OSCILLATION_GAIN = 1.0
 # A series that is forecast to this share of its deviation has no noise, and the loop wins a tie.
 _EXACT = 1e-3
 # These bound the work of the direct forecasts.
@@ -48,19 +51,32 @@ def fit_better(
         model = _without_hindsight(direct, settings, history, context, folds)
         return _gains(history, folds, _direct_errors(model, history, folds, leads), errors)
 
-    gains = _gains(history, folds, screen.averages, screen.regressions)
-    if not is_promising(gains, max(_LEAST_GAIN, chance)):
-        return direct
-    some = spaced(len(folds.cuts), _MOST_FOLDS)
-    folds = Folds(*(values[some] for values in vars(folds).values()))
-    if not is_promising(
-        over_direct(folds, leads, screen.regressions[:, some]), _LEAST_GAIN + chance
-    ):
-        return direct
+    if not _oscillates(history, context, screen, chance):
+        gains = _gains(history, folds, screen.averages, screen.regressions)
+        if not is_promising(gains, max(_LEAST_GAIN, chance)):
+            return direct
+        some = spaced(len(folds.cuts), _MOST_FOLDS)
+        folds = Folds(*(values[some] for values in vars(folds).values()))
+        gains = over_direct(folds, leads, screen.regressions[:, some])
+        if not is_promising(gains, _LEAST_GAIN + chance):
+            return direct
     recursive, folds, errors = fit_recursive(settings, history, context)
     leads = LEADS[errors.shape[1] >= LEADS]
     gains = over_direct(folds, leads, errors[None, :, leads - 1])
     return recursive if gains.mean() > _LEAST_GAIN else direct
+
+
+def _oscillates(history: Panel, context: Context, screen: Screen, chance: float) -> bool:
+    """Whether there is a clear cycle that no calendar explains, as in a system with its own pace.
+
+    Its turns average out noise better than the small stand-in can, but often not as well as the
+    loop, which also follows the phase. So the stand-in has only to beat averages of the level.
+    """
+    lengths = context.season_lengths
+    if not lengths or not all(is_free(length, context) for length in lengths):
+        return False
+    gains = _gains(history, screen.folds, screen.levels, screen.regressions)
+    return bool(gains.mean() > _OSCILLATION_GAIN + chance)
 
 
 def _gains(history: Panel, folds: Folds, rivals: Floats, errors: Floats) -> Floats:

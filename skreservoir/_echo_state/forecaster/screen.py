@@ -24,6 +24,8 @@ LEADS = 2 ** np.arange(7)
 _N_UNITS, _N_LAGS, _WHOLE_LAGS, _WASHOUT = 32, 8, 3, 20
 _ALPHAS = 1e-9, 1e-4, 0.1, 10.0
 _AVERAGED = np.array([1, 4, 12])
+# Working weeks, fortnights, quarters and months; then the usual steps in a day or a year.
+_LONGEST_SHORT_SEASON, _USUAL_SEASONS = 14, (24, 48, 52, 96, 144, 288, 365)
 # The regression needs so many rows. A series that is too short to check would get the narrow
 # intervals of the others.
 _FEWEST_ROWS, _FEWEST_IN_SERIES = 64, 25
@@ -39,6 +41,11 @@ class Screen:
     leads: Ints
     regressions: Floats
     averages: Floats
+
+    @property
+    def levels(self) -> Floats:
+        """The `averages` that know no season."""
+        return self.averages[: 1 + len(_AVERAGED)]
 
     @classmethod
     def of(cls, history: Panel, context: Context) -> Screen | None:
@@ -127,6 +134,14 @@ def is_estimated(length: float, context: Context) -> bool:
     calendar = context.calendar
     known = *calendar.short_cycles, calendar.year, 7 * context.season_lengths[0]
     return not (context.seasons_given or length <= LEADS[-1] or length in known)
+
+
+def is_free(length: float, context: Context) -> bool:
+    """Whether a season was not given and belongs to no calendar, even one without dates."""
+    known = np.array([*context.calendar.short_cycles, context.calendar.year or 0, *_USUAL_SEASONS])
+    # The periodogram may miss a length by a step, and a long one by a hundredth.
+    is_near = np.abs(known - length) <= max(1, length / 100)
+    return not (context.seasons_given or length <= _LONGEST_SHORT_SEASON or is_near.any())
 
 
 def _carried_forward(y: Floats) -> Floats:
