@@ -11,7 +11,7 @@ from tqdm import tqdm
 from skreservoir._base import generator
 from skreservoir._data.panel import Panel
 from skreservoir._forecasting.model import Context
-from skreservoir._latent_ode.field.encoding import FieldInputs
+from skreservoir._latent_ode.field.encoding import FEWEST_RUNS, FieldInputs
 from skreservoir._latent_ode.field.fit import FieldFitter, search_rows, training_sample
 from skreservoir._latent_ode.field.model import FieldModel
 from skreservoir._latent_ode.field.smoothing import System
@@ -28,8 +28,7 @@ from skreservoir._torch.field_spec import OwnModule
 from skreservoir._torch.settings import Schedule
 
 _LEAST_GAIN, _LUCK = 0.15, 2.0
-"""By which a field must beat the structural model on a few series, whose folds share their luck:
-at least, and over the root of the number of rows held out."""
+"""By which a field must win where luck counts: at least, and over the root of the rows held out."""
 
 _WINDOW = 10.0
 """In the time that the values take to move by a deviation: a cycle and a half of a wave."""
@@ -71,7 +70,9 @@ def _field(
         not isinstance(settings.dynamics, str),
     )
     is_shared = settings.scaling == "shared" or is_module
-    is_shared |= settings.scaling == "auto" and share_units(sample, context.calendar.regular)
+    is_shared |= settings.scaling == "auto" and share_units(
+        history, context.calendar, context.season_lengths
+    )
     is_optional, has_units = (
         settings.dynamics == "structured",
         is_shared or settings.scaling == "series",
@@ -92,12 +93,20 @@ def _field(
                 return None
             rival = _structural(settings, holdout.of_some_targets().earlier, context)
             gain, periods = holdout.gain(fitter.model(search.best), rival.model), rival.periods
-            luck = _LUCK / np.sqrt(len(sample.time) - len(holdout.earlier.time))
-            if not gain > (0 if inputs.has_runs else max(luck, _LEAST_GAIN)):
+            if not gain > _needed_gain(sample, holdout, context):
                 return None
         model, trainer = fitter.finished(search, history, holdout), fitter.trainer
     step = model.system.step
     return Fit(model, periods, window, step, trainer.loss_curve, [], trainer.evaluations)
+
+
+def _needed_gain(sample: Panel, holdout: Holdout, context: Context) -> float:
+    """The folds of a few series share their luck, and so do those of series on one calendar."""
+    is_dated = context.calendar.regular and context.calendar.clock.dated
+    if sample.n_series >= FEWEST_RUNS:
+        return _LEAST_GAIN * is_dated
+    n_held_out = len(sample.time) - len(holdout.earlier.time)
+    return max(_LEAST_GAIN, (is_dated or sample.n_series == 1) * _LUCK / np.sqrt(n_held_out))
 
 
 def _is_plain(system: System, inputs: FieldInputs) -> bool:

@@ -19,6 +19,7 @@ from skreservoir._forecasting.model import Context
 from skreservoir._latent_ode.field.model import FieldModel
 from skreservoir._latent_ode.fitting import fit_latent_ode
 from skreservoir._latent_ode.model import LatentModel
+from skreservoir._latent_ode.screening import share_units
 from skreservoir._latent_ode.settings import Settings
 from skreservoir._ode_parameters import CONSTRAINTS, POSITIVE
 from skreservoir._typing import Floats
@@ -315,7 +316,16 @@ class LatentODEForecaster(BaseForecaster):
             self.scaling = scaling
 
     def _is_outgrown(self, history: Panel) -> bool:
-        return isinstance(self.model_, FieldModel) and self.model_.inputs.is_outgrown(history)
+        model = self.model_
+        if not isinstance(model, FieldModel):
+            return False
+        has_found_units = (
+            self.scaling == "auto" and model.shares_units and not model.system.field.own
+        )
+        return model.inputs.is_outgrown(history) or (
+            has_found_units
+            and not share_units(history, self.history_.calendar, self.season_lengths_)
+        )
 
     def _check_settings(self, settings: Settings) -> None:
         if self.device != "cpu":

@@ -6,10 +6,15 @@ from skreservoir._data.panel import Panel
 from skreservoir._data.selection import observed
 from skreservoir._forecasting.model import Context
 from skreservoir._latent_ode.field.encoding import FEWEST_RUNS
+from skreservoir._time.calendar import Calendar
 from skreservoir._typing import Floats
 
 _FEWEST_ROWS = 20
 _MOST_STEPS_PER_ROW = 20
+_ROWS_FOR_UNITS = 200
+_STEADY, _OTHER_UNITS = 0.25, np.log(1e5)
+"""The variation under which a series keeps to a level, and a log ratio of sizes that no run has."""
+
 _SMOOTH = 0.9
 """The change from row to row in deviations, under which rows trace a path. Noise has 1.41."""
 
@@ -35,24 +40,33 @@ def may_have_a_field(sample: Panel, context: Context) -> bool:
             )
             if whole < _SEASONAL * half:
                 return False
-    has_inputs_between = bool(np.nan_to_num(sample.X[np.isnan(sample.y).all(axis=1)]).any())
     has_runs = sample.n_series >= FEWEST_RUNS and not is_dated
-    return has_runs or has_inputs_between or _typical_change(targets, 1) < _SMOOTH
+    return has_runs or _has_inputs_between(sample) or _typical_change(targets, 1) < _SMOOTH
 
 
-def share_units(sample: Panel, is_regular: bool) -> bool:
-    """Shops differ in size far more than each varies, and their changes are in proportion."""
-    for target in range(sample.y.shape[1] * is_regular):
-        rows = observed(sample, target)
+def share_units(history: Panel, calendar: Calendar, seasons: tuple[float, ...]) -> bool:
+    """Shops differ in size far more than each varies, and their changes are in proportion.
+
+    So may runs with different starts or doses. But those follow no calendar, and move far.
+    """
+    history = history.recent(_ROWS_FOR_UNITS)
+    is_business = (calendar.clock.dated or seasons) and not _has_inputs_between(history)
+    for target in range(history.y.shape[1] * calendar.regular):
+        rows = observed(history, target)
         sizes, changes = rows.mean(np.abs(rows.y[:, 0])), _changes(rows, 1)
         if (is_moving := changes > 0).sum() > 1:
-            sizes, changes, deviations = (
-                each[is_moving] for each in (sizes, changes, _deviations(rows))
-            )
-            between, within = np.log(sizes).std(), np.median(deviations / sizes)
-            if between > 1.5 * within and np.log(changes).std() > max(between / 2, 0.3):
+            within = np.median(_deviations(rows)[is_moving] / sizes[is_moving])
+            sizes, changes = np.log(sizes[is_moving]), np.log(changes[is_moving])
+            differ = sizes.std() > 1.5 * within and changes.std() > max(sizes.std() / 2, 0.3)
+            if differ and (is_business or within < _STEADY or np.ptp(sizes) > _OTHER_UNITS):
                 return False
     return True
+
+
+def _has_inputs_between(rows: Panel) -> bool:
+    """Whether some column is set on rows with no observation, and seldom on the others."""
+    is_set, is_seen = np.nan_to_num(rows.X) != 0, ~np.isnan(rows.y).all(axis=1)
+    return bool((is_set[~is_seen].sum(axis=0) > is_set[is_seen].sum(axis=0)).any())
 
 
 def _typical_change(targets: list[Panel], lag: int) -> float:

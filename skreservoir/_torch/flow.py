@@ -114,6 +114,10 @@ class UserField(nn.Module):
         self.center, self.scale = (
             to_tensor(v, device, torch.float64) for v in (own.center, own.scale)
         )
+        for part in self.module.modules():
+            for name, value in vars(part).items():
+                if isinstance(value, Tensor) and value.is_floating_point():
+                    setattr(part, name, value.to(device, torch.float64))
         self.free = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
         self.first = [parameter.detach().clone() for parameter in self.free]
         self.shift(shifts)
@@ -131,7 +135,8 @@ class UserField(nn.Module):
         rates = torch.vmap(self.module)(
             self.origin + self.step * time, (self.center + self.scale * z)[:, None]
         )
-        return rates[:, 0] * (self.step / self.scale)
+        # The smoother may try a state outside the module's domain, as a negative one in a log.
+        return rates[:, 0].nan_to_num(0, 0, 0) * (self.step / self.scale)
 
 
 def _isolated(method: Method) -> Method:
@@ -150,14 +155,17 @@ def check_module(own: OwnModule) -> None:
     field, size = UserField(own, np.empty(0), CPU), len(own.scale)
     advice = (
         f"dynamics.forward(t, z) must take z of shape (batch, {size}) and return that shape. Set "
-        "latent_dim to the size of its state, and use torch.where in place of a branch on t or z."
+        "latent_dim to the size of its state."
     )
     try:
         rates = torch.vmap(field.module)(
             field.scale.new_full((2,), own.origin), field.center.expand(2, 1, size)
         )
     except (RuntimeError, IndexError, TypeError, ValueError) as error:
-        raise ValueError(advice) from error
+        raise ValueError(
+            f"{advice} Make new tensors from z, as with torch.zeros_like(z) or z.new_tensor(...), "
+            f"and use torch.where in place of a branch on t or z. It raised: {error}"
+        ) from error
     if rates.shape != (2, 1, size):
         raise ValueError(advice)
 
@@ -200,7 +208,7 @@ class Flow:
             z = self.field.tensor(states).requires_grad_()
             totals = self.field.over(intervals)(self.middle, z).sum(dim=0) + 0 * z.sum()
             rows = [torch.autograd.grad(total, z, retain_graph=True)[0] for total in totals]
-        return to_array(torch.stack(rows, dim=1))
+        return to_array(torch.stack(rows, dim=1).nan_to_num(0, 0, 0))
 
     @_isolated
     def by_own_weight(self, intervals: Intervals, states: Floats) -> Floats:

@@ -21,6 +21,10 @@ FEWEST_RUNS = 5
 
 _MOST_STATIC = 12
 _BULK: tuple[tuple[float, Literal["higher", "lower"]], ...] = ((0.01, "higher"), (0.99, "lower"))
+_MARGIN, _DOSE_MARGIN = 0.25, 3.0
+"""Ranges beyond those seen for which an input still acts, if that is under a deviation. A dose on
+rows of its own always does."""
+
 _SLIP = 5.0
 _FEWEST_FAR = 3
 _RARELY = 0.1
@@ -40,6 +44,8 @@ class FieldInputs:
         The features that are mostly 0 where y is observed, and their usual size otherwise.
     held : ndarray of shape (n_held,)
         The features that hold from row to row: all but those doses that have rows of their own.
+    limits : ndarray of shape (2, n_features)
+        Near the range seen. A column that has hardly varied says nothing of a large move.
     sizes : ndarray of shape (2, n_sizes)
         The static columns of positive numbers, and their medians. A dose may act per unit of one,
         as per kilogram.
@@ -59,6 +65,7 @@ class FieldInputs:
     doses: Ints
     dose_sizes: Floats
     held: Ints
+    limits: Floats
     sizes: Floats
     extent: Floats
     origin: float
@@ -77,6 +84,13 @@ class FieldInputs:
             X[~is_seen][:, doses] != 0
         ).sum(axis=0)
         held = np.setdiff1d(np.arange(X.shape[1]), doses[has_own_rows])
+        limits = np.stack(
+            [f.reduce(encoding.features(history.X), initial=np.nan) for f in (np.fmin, np.fmax)]
+        )
+        ranges = np.fmax(np.ptp(limits, axis=0), 1e-300)
+        margins = np.minimum(every_row.scale[: len(ranges)] / ranges, _MARGIN)
+        margins[doses] = np.where(has_own_rows, np.inf, _DOSE_MARGIN)
+        limits = np.nan_to_num(limits) + np.outer([-1, 1], margins * ranges)
         numbers = [(i, history.static[:, i]) for i in encoding.static]
         sizes = [(i, np.median(values)) for i, values in numbers if (values > 0).all()]
         past = np.flatnonzero([column.categories is None for column in columns.with_role(PAST)])
@@ -95,6 +109,7 @@ class FieldInputs:
             doses,
             dose_sizes,
             held,
+            limits,
             np.reshape(sizes * has_runs, (-1, 2)).T,
             extent,
             origin,
@@ -140,7 +155,7 @@ class FieldInputs:
     def knots(self, rows: Panel, scalings: Scaling, origins: Floats, is_start: Bools) -> Knots:
         """An unknown regressor keeps its last value, and an unknown dose is none."""
         firsts, center, scale = rows.bounds[:-1], self.encoding.center, self.encoding.scale
-        X = self.encoding.features(rows.X)
+        X = np.clip(self.encoding.features(rows.X), *self.limits)
         y = np.insert(to_scaled(scalings, rows.series, rows.y), firsts, np.nan, axis=0)
         doses = np.insert(np.nan_to_num(X[:, self.doses]) / self.dose_sizes, firsts, 0, axis=0)
         X = np.insert(X, firsts, X[firsts], axis=0)

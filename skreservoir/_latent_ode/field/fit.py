@@ -27,7 +27,7 @@ _ROWS_PER_PAIR = 30
 """Of targets: each pair has covariances to learn."""
 
 _MOST_ROWS = 100_000
-_WORK = 4e9
+_WORK = 6e9
 """Multiplications in one step of the final training, which take about a second."""
 
 _MOTION_PER_STEP = 0.15
@@ -116,8 +116,7 @@ class FieldFitter:
             )
         model, spec = self.model(search.best), search.best.system.field
         calibrations = _calibrations(model, holdout) if holdout else model.calibrations
-        n_weights, n_values = len(spec.weights), np.mean((~np.isnan(history.y)).sum(axis=1))
-        work = 4 * spec.size**2 * (n_weights + 10 * spec.size) + n_values * n_weights**2 / 4
+        work = search.best.work / len(search.builder.knots.rows.time)
         rows = training_sample(
             history, int(np.clip(_WORK / work, 4 * search_rows(history), _MOST_ROWS))
         )

@@ -81,6 +81,9 @@ def _acts(feature: Feature, i: int, spec: FieldSpec, n_visible: int) -> bool:
         is_affordable = d * d <= MOST_WEIGHTS / 2 or not _is_across(feature, i, n_visible)
         is_decay = feature.place == i and spec.fixed[i, i] != 0
         return feature.place < d and not spec.own and is_affordable and (is_last or is_decay)
+    # Where the targets tend to levels, a dose fills those first, as it does a depot.
+    if feature.kind.startswith("dose") and spec.fixed[0, 0]:
+        return is_last
     return is_last if feature.kind == "unit" else not (feature.is_own and feature.kind == "start")
 
 

@@ -176,6 +176,9 @@ class Answers:
             moves = C @ posterior.means(posterior.chain.half @ changes, no_values).states
             most = np.inf if spec.box is None else (np.ptp(spec.box, axis=0) / 3) ** 2 @ C.T**2
             uncertain = np.fmin(np.mean(moves**2, axis=2), np.minimum(most, _MOST_VARIANCE))
+        if spec.box is not None:
+            # Beyond the states seen, the field is a guess that the weights know nothing of.
+            uncertain += ((state.path - np.clip(state.path, *spec.box)) @ C.T / 2) ** 2
         both, share = (
             np.stack([self.between(np.clip(given, 0, most)), self.between(uncertain)]),
             self.share[:, None],

@@ -62,10 +62,12 @@ class Search:
             linear = self._tried(builder.linear(order), races=False)
             if has_units and linear.loss < np.inf:
                 self._tried(builder.with_units(linear, count, self.rng), n_rough=_ROUGH_STEPS)
-            if order == 2 and builder.inputs.has_runs and self._is_rough():
-                self._tried(builder.linear(order, has_levels=True))
+            has_doses = len(builder.inputs.doses) > 0
+            if order == 2 and (builder.inputs.has_runs or has_doses) and self._is_rough():
+                self._tried(builder.linear(order, has_levels=True), races=not has_doses)
             winners.append(self.best)
-            if not self._is_rough() or self.best.system.field.size < order * n:
+            # One target may need two more coordinates before it gains, as an oral dose does.
+            if not self._is_rough() or (n > 1 and self.best.system.field.size < order * n):
                 break
         # What a higher order has gained may be the mark of an own effect in the first.
         for shared in dict.fromkeys([winners[0], self.best] * builder.inputs.has_runs):

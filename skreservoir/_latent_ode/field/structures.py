@@ -84,6 +84,9 @@ class Builder:
         points = np.hstack([earlier.path, nodes.intervals.held])[np.unique(nodes.values[0])]
         points = points[rng.permutation(len(points))[: 20 * n_units]]
         scale = np.maximum(points.std(axis=0), 1e-3)
+        # An input with a rare value has a tiny deviation, and any move would switch its units off.
+        held = nodes.intervals.held
+        scale[spec.size :] = np.maximum(scale[spec.size :], np.ptp(held, axis=0) / 3)
         fineness = 1 + n_units / len(spec.centers) if len(spec.centers) else 1.0
         readers = [np.arange(len(scale)) < size for size in sorted({spec.size, len(scale)})]
         centers, sharpness = [spec.centers], [spec.sharpness]

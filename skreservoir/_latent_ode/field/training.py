@@ -27,6 +27,9 @@ _LEAST_PRIOR = 1e-4
 _COVARIANCE_COST = 0.7
 """The log likelihood that each entry of a covariance matrix gains by chance, and a little more."""
 
+_MOST_WORK = 1e12
+"""Multiplications for one candidate: about a minute."""
+
 _ROUNDING = 1e-13
 _SHOOT_EVERY = 4
 _PATIENCE = 3
@@ -63,6 +66,12 @@ class Candidate:
     @property
     def n_values(self) -> int:
         return len(self.outlier_variance)
+
+    @property
+    def work(self) -> float:
+        """About the multiplications in one step."""
+        d, n_weights = self.system.field.size, len(self.system.field.weights)
+        return 4 * len(self.path) * d**2 * (n_weights + 10 * d) + self.n_values * n_weights**2 / 4
 
     @property
     def mean_loss(self) -> float:
@@ -105,7 +114,7 @@ class Trainer:
         from skreservoir._torch.solve import SolverError
 
         best = trial = replace(candidate, loss=np.inf)
-        n_steps = min(n_steps, self.schedule.n_steps)
+        n_steps = min(n_steps, self.schedule.n_steps, max(int(_MOST_WORK / best.work), _PATIENCE))
         least_gain = _LEAST_GAIN + min(_TOLERANCE * best.n_values, _AMPLE_GAIN)
         share, losses = 1.0, [np.inf] * _PATIENCE
         for turn in range(n_steps + 1):
