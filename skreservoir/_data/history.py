@@ -100,7 +100,9 @@ class History:
         time = _snapped(timeline, axis, axis.series, continuous)
         rows = time, values[order], covariates[order]
         wide = Panel.of_rows(axis.series, len(timeline.phases), *rows)
-        columns = columns.with_static(_constants(wide)[1]).with_keys(timeline.ids)[0]
+        columns = columns.with_static(_constants(wide)[1] & ~_are_doses(wide)).with_keys(
+            timeline.ids
+        )[0]
         columns.refuse_unparsed(table.n_rows)
         stamps = timeline.calendar.clock.stamps(axis.times)[axis.codes] if continuous else None
         label = None if table.axis else first_label(y)
@@ -368,6 +370,15 @@ def _snapped(timeline: Timeline, axis: Axis, series: np.ndarray, continuous: boo
         )
     between |= timeline.calendar.is_closed(axis.times)[axis.codes]
     return np.rint(time, out=time, where=~between)
+
+
+def _are_doses(panel: Panel) -> Bools:
+    """Columns given again and again, but never beside an observation, describe no series."""
+    is_seen = ~np.isnan(panel.y).all(axis=1)
+    if is_seen.all():
+        return np.zeros(panel.X.shape[1], bool)
+    is_given = ~np.isnan(panel.X)
+    return np.asarray(~is_given[is_seen].any(axis=0) & (is_given.sum(axis=0) > panel.n_series))
 
 
 def _constants(panel: Panel) -> tuple[Floats, Bools]:

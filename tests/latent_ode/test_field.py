@@ -164,6 +164,38 @@ def test_doses_on_unmeasured_rows_have_their_full_effect(index):
     assert_allclose(model.forecast(40, X.iloc[160:]), clean.iloc[160:], rtol=0.05, atol=0.2)
 
 
+def oral(dose):
+    """Two doses on rows of their own, with NaN in the other rows, at nominal times."""
+    time = np.array([0, 0.5, 1, 2, 4, 8, 12, 12.5, 13, 16, 24])
+    since = np.maximum(time[:, None] - [0, 12], 0)
+    clean = dose / 100 * (np.exp(-0.15 * since) - np.exp(-1.5 * since)).sum(axis=1)
+    return pd.DataFrame(
+        {"dose": np.where(time % 12 + time // 24, np.nan, dose), "clean": clean}, time
+    )
+
+
+def test_a_new_subject_of_a_dose_ranging_study_is_forecast_from_its_doses_alone():
+    study = pd.concat({i: oral(100.0 * 2 ** (i % 3)) for i in range(12)})
+    y = (study["clean"] + np.random.default_rng(0).normal(0, 0.03, len(study))).mask(
+        study["dose"] > 0
+    )
+    new = pd.concat({99: oral(300.0)}).fillna(0)
+    model = (
+        LatentODEForecaster().fit(study[["dose"]], y).update(new[["dose"]], new["clean"] * np.nan)
+    )
+    assert_allclose(model.predict(new[["dose"]]), new["clean"], atol=0.15)
+
+
+def test_a_useless_price_that_has_hardly_varied_does_no_harm_when_it_moves():
+    X = pd.DataFrame({"price": 9.99}, SEEN.index)
+    X.iloc[[50, 200, 400]] = 9.98
+    later = CLEAN[REGIONS["ahead"]]
+    forecast = (
+        LatentODEForecaster().fit(X, SEEN).predict(pd.DataFrame({"price": 10.99}, later.index))
+    )
+    assert rmse(forecast, later) < 0.2
+
+
 def test_a_regressor_holds_between_irregular_rows():
     rng = np.random.default_rng(0)
     time, heat = np.cumsum(rng.uniform(0.2, 2, 150)), rng.uniform(1, 5, 15).repeat(10)

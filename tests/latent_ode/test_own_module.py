@@ -82,6 +82,24 @@ def test_the_module_sees_the_data_s_own_time():
     assert_allclose(model.predict(pd.Index(asked)), exact(asked), atol=0.1)
 
 
+class Gompertz(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rate, self.size = nn.Parameter(torch.tensor(0.1)), nn.Parameter(torch.tensor(700.0))
+        self.mixing = torch.eye(1)
+
+    def forward(self, t, z):
+        return self.rate * z * torch.log(self.size / z) @ self.mixing
+
+
+def test_a_module_may_hold_plain_tensors_and_be_undefined_below_zero():
+    rng, time = np.random.default_rng(0), np.arange(0, 30.0, 2)
+    runs = {i: 1000 * rng.uniform(0.03, 0.1) ** np.exp(-0.15 * time) for i in range(6)}
+    y = pd.DataFrame(runs, time).unstack() + rng.normal(0, 5, 90)
+    model = LatentODEForecaster(dynamics=Gompertz()).fit(y.index, y)
+    assert_allclose(rates(model), [0.15, 1000], rtol=0.05)
+
+
 def test_a_network_is_trained_by_adam():
     clean = runs(pendulum, [-1, -0.5], [1, 0.5], n_runs=8)
     is_later = clean.index.get_level_values("time") > 11

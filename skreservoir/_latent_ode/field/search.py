@@ -63,17 +63,17 @@ class Search:
             if has_units and linear.loss < np.inf:
                 self._tried(builder.with_units(linear, count, self.rng), n_rough=_ROUGH_STEPS)
             has_doses = len(builder.inputs.doses) > 0
-            if order == 2 and (builder.inputs.has_runs or has_doses) and self._is_rough():
+            if order == 2 and (builder.inputs.has_runs or has_doses) and self._may_gain():
                 self._tried(builder.linear(order, has_levels=True), races=not has_doses)
             winners.append(self.best)
             # One target may need two more coordinates before it gains, as an oral dose does.
-            if not self._is_rough() or (n > 1 and self.best.system.field.size < order * n):
+            if not self._may_gain() or (n > 1 and self.best.system.field.size < order * n):
                 break
         # What a higher order has gained may be the mark of an own effect in the first.
         for shared in dict.fromkeys([winners[0], self.best] * builder.inputs.has_runs):
             spec = shared.system.field
             fits = spec.size != most_coordinates and 2 * len(spec.weights) <= MOST_WEIGHTS
-            if fits and self._is_rough() and shared.loss < np.inf and not spec.has_own_effect:
+            if fits and self._may_gain() and shared.loss < np.inf and not spec.has_own_effect:
                 self._tried(builder.with_own_effect(shared))
 
     def fit_module(self, own: OwnModule) -> None:
@@ -123,6 +123,10 @@ class Search:
         n_weights = min(MOST_WEIGHTS, n_values / _VALUES_PER_WEIGHT, np.sqrt(_MOST_WORK / n_values))
         n_copies = 1 + bool(self.found and self.found.system.field.has_own_effect)
         return int(n_weights / n_copies / self.builder.n_visible)
+
+    def _may_gain(self) -> bool:
+        """After a dose, what a form lacks passes for noise of the measurements."""
+        return self._is_rough() or (len(self.builder.inputs.doses) > 0 and self.best.loss < np.inf)
 
     def _is_rough(self) -> bool:
         most = min(_SMOOTH_SHARE * self.best.n_values, _SMOOTH_COUNT)
