@@ -65,7 +65,9 @@ def fit_structural(
         int(n_rows),
         {context.seasons.year or 0: year_weight},
     )
-    dynamics = Structured.fit(known, system, forcing, shared_scale)
+    # Targets that swing together each lead the other, and further ahead neither is known.
+    may_lead = not cycles.stochastic or known.past.shape[1] > 0
+    dynamics = Structured.fit(known, system, forcing, shared_scale, may_lead)
     validation = Validation.of(dynamics, known, max(window, SHORTEST_HORIZON), _MOST_CUTS)
     n_targets = known.y.shape[1]
     deviations = validation.intermittent_deviations() if validation else np.ones(n_targets)

@@ -35,12 +35,14 @@ class Structured:
     leaders: tuple[Leading, ...]
 
     @classmethod
-    def fit(cls, known: Panel, system: System, forcing: Forcing, shared_scale: bool) -> Structured:
+    def fit(
+        cls, known: Panel, system: System, forcing: Forcing, shared_scale: bool, may_lead: bool
+    ) -> Structured:
         parts, leaders = [], []
         for i in range(known.y.shape[1]):
             rows = unled(Leading.blank(), known, i, forcing.seasons)
             part = fit_linear_part(rows, system, forcing, shared_scale)
-            leaders.append(fit_leading(part, known, i))
+            leaders.append(fit_leading(part, known, i) if may_lead else Leading.blank())
             if len(leaders[i].coef):
                 rows = unled(leaders[i], known, i, forcing.seasons)
                 part = fit_linear_part(rows, system, forcing, shared_scale)

@@ -15,6 +15,10 @@ def pendulum(_, z):
     return [z[1], -2 * np.sin(z[0]) - 0.05 * z[1]]
 
 
+def van_der_pol(_, z):
+    return [z[1], 2 * (1 - z[0] ** 2) * z[1] - z[0]]
+
+
 def epidemic(_, z):
     return [-z[0] * z[1], z[0] * z[1] - 0.3 * z[1]]
 

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.integrate import solve_ivp
 
 from skreservoir import LatentODEForecaster
-from tests.latent_ode.systems import levels, noisy, pendulum, predators, rmse, runs
+from tests.latent_ode.systems import levels, noisy, pendulum, predators, rmse, runs, van_der_pol
 
 CLEAN = runs(predators, [0.4, 0.4], [3, 3], n_runs=24)
 RUN, TIME = levels(CLEAN)
@@ -223,6 +224,16 @@ def test_shops_of_different_sizes_keep_their_own_units():
     larger = y.mask(y.index.get_level_values(0) == 0, 1e6 * y)
     first, second = (LatentODEForecaster().fit(None, each).forecast(5) for each in (y, larger))
     assert_allclose(first.loc[1:], second.loc[1:], rtol=1e-6)
+
+
+def test_the_structural_model_of_targets_that_swing_together_beats_their_mean():
+    time = np.arange(90) / 4
+    starts = np.random.default_rng(0).uniform(-2, 2, (20, 2))
+    paths = [solve_ivp(van_der_pol, time[[0, -1]], start, t_eval=time).y.T for start in starts]
+    clean = pd.concat(dict(enumerate(map(pd.DataFrame, paths))))
+    is_later = clean.index.get_level_values(1) >= 60
+    model = LatentODEForecaster(dynamics="linear").fit(None, noisy(clean)[~is_later])
+    assert rmse(model.forecast(30).to_numpy(), clean[is_later]) < 0.8
 
 
 def test_a_weekly_pattern_costs_no_solve():
