@@ -107,6 +107,8 @@ class Search:
 
     def refine(self, adds_units: bool) -> None:
         """What only many values can show: series that are rougher than others, and finer units."""
+        if self.best.affordable_steps < _FEW_STEPS:
+            return
         if self.builder.inputs.has_runs and self._is_rough():
             system = replace(self.best.system, has_volatility=True)
             self._tried(replace(self.best, system=system), _FEW_STEPS)

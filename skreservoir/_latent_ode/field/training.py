@@ -74,6 +74,10 @@ class Candidate:
         return 4 * len(self.path) * d**2 * (n_weights + 10 * d) + self.n_values * n_weights**2 / 4
 
     @property
+    def affordable_steps(self) -> int:
+        return max(int(_MOST_WORK / self.work), _PATIENCE)
+
+    @property
     def mean_loss(self) -> float:
         return self.loss / self.n_values
 
@@ -114,7 +118,7 @@ class Trainer:
         from skreservoir._torch.solve import SolverError
 
         best = trial = replace(candidate, loss=np.inf)
-        n_steps = min(n_steps, self.schedule.n_steps, max(int(_MOST_WORK / best.work), _PATIENCE))
+        n_steps = min(n_steps, self.schedule.n_steps, best.affordable_steps)
         least_gain = _LEAST_GAIN + min(_TOLERANCE * best.n_values, _AMPLE_GAIN)
         share, losses = 1.0, [np.inf] * _PATIENCE
         for turn in range(n_steps + 1):
