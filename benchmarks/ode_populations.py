@@ -92,7 +92,7 @@ def _intensive_care(model) -> list:
 
 
 def _walks(model) -> list:
-    model.set_params(latent_dim=6)
+    model.set_params(dynamics="neural", latent_dim=6)
     arrays = np.load(data_path("dynamics/mocap35.npz"))
     train, test = arrays["train"], arrays["test"]
     y = pd.concat(dict(enumerate(map(pd.DataFrame, [*train, *test]))))
