@@ -336,7 +336,7 @@ class LatentODEForecaster(BaseForecaster):
         if idle := [
             name
             for name in settings.idle()
-            if not np.array_equal(getattr(self, name), defaults[name].default)
+            if str(getattr(self, name)) != str(defaults[name].default)
         ]:
             kind = repr(self.dynamics) if isinstance(self.dynamics, str) else "a module"
             warnings.warn(

@@ -11,8 +11,10 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.utils.fixes import parse_version
 
 import skreservoir
 from skreservoir._saving import state
@@ -115,6 +117,10 @@ def test_a_pytz_zone_becomes_a_name():
     assert b"pytz" not in pickle.dumps(pairs)
 
 
+@pytest.mark.skipif(
+    parse_version(sklearn.__version__) < parse_version("1.8"),
+    reason="The file holds scikit-learn's own objects, which an older release cannot use.",
+)
 def test_a_saved_search_keeps_its_scorers_and_its_splitter():
     search, _ = load(1, "search")
     X, y = cases.shops()

@@ -179,8 +179,9 @@ OWN_CONTINUATIONS = {
     "UTC weeks": pd.date_range("2023", periods=90, freq="W-MON", tz="UTC").tz_convert(
         "Europe/Berlin"
     ),
-    "UTC weeks of one winter": pd.date_range(
-        "2023-11", periods=34, freq="W-MON", tz="UTC"
+    # Without the freq, which pandas 2 would keep through the conversion and apply to local time.
+    "UTC weeks of one winter": pd.DatetimeIndex(
+        pd.date_range("2023-11", periods=34, freq="W-MON", tz="UTC"), freq=None
     ).tz_convert("Europe/Berlin"),
     "2B": pd.date_range("2024-01-03", periods=50, freq="2B"),
     "3B without freq": pd.DatetimeIndex(
