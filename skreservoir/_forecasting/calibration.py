@@ -48,6 +48,11 @@ class Calibration:
             shape += weight * (np.quantile(errors / spreads[bins], levels) - shape)
         return cls(2 ** (np.flatnonzero(used) / 2), spreads[used], np.sort(shape))
 
+    @classmethod
+    def unchecked(cls) -> Calibration:
+        """For a model with no errors out of sample."""
+        return cls.fit(np.empty(0), np.empty(0))
+
     def warp(self, leads: Floats, scores: Floats) -> Floats:
         """Calibrated errors for normal `scores`, rising with them. `leads` is broadcast."""
         return np.interp(leads, self.leads, self.spreads) * np.interp(scores, _SCORES, self.shape)

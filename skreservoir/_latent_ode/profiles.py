@@ -71,7 +71,7 @@ def with_ends(profiles: Profiles, rows: Panel) -> Profiles:
 
 def common_profile(rows: Panel) -> Profiles:
     """One profile for all series together."""
-    return new_profiles(replace(rows, bounds=rows.bounds[[0, -1]]))
+    return new_profiles(rows.pooled())
 
 
 def with_scale(profiles: Profiles, common: Profiles | None) -> Profiles:

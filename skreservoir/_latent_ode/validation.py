@@ -27,7 +27,7 @@ _CUTS_PER_SERIES = 16
 _ROWS_BEFORE_CUT = 1_500
 _ROWS_AFTER_CUT = 100
 _FORECASTS_TO_SHOW_SKEW = 10
-_WILD_SCORE = 8.0
+WILD_SCORE = 8.0
 _PRIOR_ERRORS = 50
 _GAIN_FROM_LAST_ROWS = 0.94
 """The real linear part learns from the last rows too, so its errors are a little smaller."""
@@ -94,9 +94,9 @@ class Validation:
     def _scores(self) -> Floats:
         scores = self.errors / self.sd
         # A cut across a break dwarfs a deviation that the real fit has long since corrected.
-        n_wild = np.add.reduceat(np.abs(scores) > _WILD_SCORE, self.query.bounds[:-1])
+        n_wild = np.add.reduceat(np.abs(scores) > WILD_SCORE, self.query.bounds[:-1])
         is_broken = self.query.by_row(2 * n_wild > self.query.lengths[:, None])
-        return np.where(is_broken, np.nan, np.clip(scores, -_WILD_SCORE, _WILD_SCORE))
+        return np.where(is_broken, np.nan, np.clip(scores, -WILD_SCORE, WILD_SCORE))
 
     @property
     def _is_robust(self) -> Bools:
@@ -104,7 +104,7 @@ class Validation:
 
 
 def calibrations(validation: Validation | None, n_targets: int) -> tuple[Calibration, ...]:
-    unchecked = (Calibration.fit(np.empty(0), np.empty(0)),) * n_targets
+    unchecked = (Calibration.unchecked(),) * n_targets
     return validation.calibrations() if validation else unchecked
 
 

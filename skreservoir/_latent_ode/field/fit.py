@@ -20,6 +20,7 @@ from skreservoir._latent_ode.field.smoothing import System
 from skreservoir._latent_ode.field.structures import Builder, common_factors, usual_pace
 from skreservoir._latent_ode.field.training import Candidate, Trainer
 from skreservoir._latent_ode.holdout import Holdout
+from skreservoir._latent_ode.validation import WILD_SCORE
 from skreservoir._torch.field_spec import OwnModule
 
 _SEARCH_ROWS = 4_000
@@ -41,7 +42,6 @@ _LEAST_GROWTH = 0.3
 """The log growth over a whole run, under which a linear field counts as stable."""
 
 _N_DRAWS = 32
-_WILD_SCORE = 8.0
 
 
 def search_rows(history: Panel) -> int:
@@ -99,7 +99,7 @@ class FieldFitter:
 
     def model(self, candidate: Candidate) -> FieldModel:
         draws = candidate.spread @ self.rng.standard_normal((len(candidate.spread), _N_DRAWS))
-        unchecked = (Calibration.fit(np.empty(0), np.empty(0)),) * (
+        unchecked = (Calibration.unchecked(),) * (
             len(candidate.system.noise) - len(self.inputs.past)
         )
         system, spec = candidate.system, candidate.system.field
@@ -159,7 +159,7 @@ def _calibrations(model: FieldModel, holdout: Holdout) -> tuple[Calibration, ...
     """Errors of few folds cannot tell a skew from bad luck, so half are mirrored."""
     mean, variances, leads = model.predictive(holdout.before, holdout.query).moments
     actual = to_scaled(model.scalings(holdout.before), holdout.after.series, holdout.after.y)
-    scores = np.clip((actual - mean) / np.sqrt(variances.sum(axis=0)), -_WILD_SCORE, _WILD_SCORE)
+    scores = np.clip((actual - mean) / np.sqrt(variances.sum(axis=0)), -WILD_SCORE, WILD_SCORE)
     # Folds overlap, and a row that several forecast is one draw of the noise.
     rows = holdout.after.by_row(holdout.owner) + 1j * holdout.after.time
     order = np.random.default_rng(0).permutation(len(rows))

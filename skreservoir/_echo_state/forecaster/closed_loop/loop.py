@@ -112,7 +112,7 @@ def extents(panel: Panel) -> Floats:
 
 def whole_extent(panel: Panel) -> Floats:
     """The same for all series together, shaped (2, n_targets)."""
-    return extents(replace(panel, bounds=panel.bounds[[0, -1]]))[0]
+    return extents(panel.pooled())[0]
 
 
 def widened(extent: Floats, widths: float = 1.0) -> Floats:

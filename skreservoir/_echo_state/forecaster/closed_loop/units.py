@@ -21,7 +21,7 @@ def scaled(panel: Panel, scaling: Scaling) -> Panel:
 
 def pooled_scaling(panel: Panel) -> Scaling:
     """Of all rows together, shaped (1, n_targets)."""
-    return fit_scaling(replace(panel, bounds=panel.bounds[[0, -1]]))
+    return fit_scaling(panel.pooled())
 
 
 def share_units(settings: Settings, history: Panel, own: Scaling, pooled: Scaling) -> bool:

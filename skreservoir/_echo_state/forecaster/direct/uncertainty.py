@@ -60,7 +60,7 @@ class Uncertainty:
 
     @classmethod
     def unchecked(cls) -> Uncertainty:
-        return cls(Calibration.fit(np.empty(0), np.empty(0)), 1.0, 0.0, 0.0)
+        return cls(Calibration.unchecked(), 1.0, 0.0, 0.0)
 
     @classmethod
     def fit(
