@@ -1,10 +1,13 @@
 """What every estimator shares: a stable saved form, and fits that succeed or change nothing."""
 
 import sys
-from collections.abc import Callable
-from functools import wraps
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache, wraps
 from inspect import signature
+from itertools import takewhile
 from numbers import Integral
+from traceback import walk_stack
 from typing import Any, ClassVar, SupportsIndex, TypeVar, cast
 
 import numpy as np
@@ -12,8 +15,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
 from skreservoir._saving.state import opened_state, saved_state
+from skreservoir.exceptions import IdleParameterWarning
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+
+Idle = Iterator[tuple[Iterable[str], str]]
+"""Names of parameters that cannot act, with the words that complete "... cannot act"."""
 
 _PACKAGE = "skreservoir"
 
@@ -74,14 +81,59 @@ class Estimator(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         attributes, is_stale = opened_state(state, self._model_revision, type(self).__name__)
         self.__dict__.update(attributes)
-        # A subclass may not list every parameter of the classes that it builds on.
-        for cls in type(self).__mro__[: type(self).__mro__.index(Estimator)]:
-            if "__init__" in vars(cls):
-                for name, parameter in signature(vars(cls)["__init__"]).parameters.items():
-                    if parameter.default is not parameter.empty and not hasattr(self, name):
-                        setattr(self, name, parameter.default)
+        for name, default in _defaults(type(self)).items():  # type: ignore[arg-type]
+            if not hasattr(self, name):
+                setattr(self, name, default)
         if is_stale:
             self._derive_again()
 
     def _derive_again(self) -> None:
         raise NotImplementedError
+
+    def _changed_parameters(self) -> dict[str, Any]:
+        """Those that are not the very objects of their defaults."""
+        given, defaults = vars(self), _defaults(type(self))  # type: ignore[arg-type]
+        return {
+            name: given[name]
+            for name, default in defaults.items()
+            if given.get(name, default) is not default
+        }
+
+    def _idle_parameters(self) -> Idle:
+        """Those that cannot act in this fit, whether they were set or not."""
+        yield from ()
+
+    def _warn_of_idle_parameters(self) -> None:
+        """For a fit that the user asked for. Each parameter is named once, for its first reason."""
+        defaults = _defaults(type(self))  # type: ignore[arg-type]
+        left = {
+            name
+            for name, value in self._changed_parameters().items()
+            if not (np.isscalar(value) and value == defaults[name])
+        }
+        for names, reason in self._idle_parameters():
+            if given := sorted(left.intersection(names)):
+                left -= set(given)
+                warnings.warn(
+                    f"{', '.join(given)} cannot act {reason}.",
+                    IdleParameterWarning,
+                    stacklevel=_level_of_caller(),
+                )
+
+
+@lru_cache
+def _defaults(estimator: type) -> dict[str, Any]:
+    """A subclass may not list every parameter of the classes that it builds on."""
+    return {
+        name: parameter.default
+        for cls in reversed(estimator.__mro__[: estimator.__mro__.index(Estimator)])
+        if "__init__" in vars(cls)
+        for name, parameter in signature(vars(cls)["__init__"]).parameters.items()
+        if parameter.default is not parameter.empty
+    }
+
+
+def _level_of_caller() -> int:
+    """The `stacklevel` of the first frame outside this package."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe(1)))
+    return 1 + len(list(takewhile(lambda name: name.split(".")[0] == _PACKAGE, modules)))

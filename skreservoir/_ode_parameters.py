@@ -1,4 +1,4 @@
-"""What the two ODE estimators share: constraints on their parameters, and their warning."""
+"""What the two ODE estimators share: constraints on their parameters, and their warnings."""
 
 import warnings
 from numbers import Integral, Real
@@ -6,6 +6,7 @@ from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
 
+from skreservoir._base import Idle
 from skreservoir._compat import Interval, StrOptions
 from skreservoir._torch.settings import ADAPTIVE_METHODS, FIXED_METHODS
 
@@ -23,6 +24,11 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "verbose": ["verbose"],
     "random_state": ["random_state"],
 }
+
+
+def idle_tolerances(method: str) -> Idle:
+    if method in FIXED_METHODS:
+        yield ("rtol", "atol"), f"with method={method!r}, whose steps are fixed"
 
 
 def warn_of_divergence() -> None:

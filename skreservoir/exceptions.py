@@ -1,10 +1,20 @@
 """The warnings that skreservoir gives. Bad input raises a plain ``ValueError``."""
 
-__all__ = ["EchoStateWarning", "RetrainedWarning", "SkippedRowsWarning", "UnseenValueWarning"]
+__all__ = [
+    "EchoStateWarning",
+    "IdleParameterWarning",
+    "RetrainedWarning",
+    "SkippedRowsWarning",
+    "UnseenValueWarning",
+]
 
 
 class EchoStateWarning(UserWarning):
     """The reservoir does not forget the state it started from."""
+
+
+class IdleParameterWarning(UserWarning):
+    """A parameter was set, but cannot act beside the others or in the model that was chosen."""
 
 
 class RetrainedWarning(UserWarning):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
+from skreservoir._base import Idle
 from skreservoir._compat import Interval, StrOptions
 from skreservoir._reservoir import Reservoir, automatic_washout, forgets_start, make_reservoir
 from skreservoir._reservoir.build import INPUT_WEIGHTS
@@ -70,6 +71,18 @@ def reservoir_of(estimator: Any, n_inputs: int, **overrides: Any) -> Reservoir:
     if "seed" not in settings:
         settings["seed"] = seed_from(estimator.random_state)
     return make_reservoir(n_inputs, **settings)
+
+
+def idle_in_reservoir(estimator: Any) -> Idle:
+    """The parameters that given weights or leak rates leave nothing to do, and their grids."""
+    given = vars(estimator)
+    if not isinstance(given.get("reservoir_weights", ""), str):
+        yield ("spectral_radius", "spectral_radii"), "on a matrix given as reservoir_weights"
+    # The weights of fed-back outputs are still drawn.
+    if not isinstance(given.get("input_weights", ""), str) and not given.get("feedback"):
+        yield ("input_scaling", "input_scalings"), "on a matrix given as input_weights"
+    if given.get("leak_inside") and np.all(np.asarray(given.get("leak_rate"), object) == 1):
+        yield ["leak_inside"], "with leak_rate=1"
 
 
 def washout_rows(

@@ -16,11 +16,12 @@ from sklearn.utils import Tags, check_array, check_consistent_length, column_or_
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skreservoir._base import Estimator, atomic
+from skreservoir._base import Estimator, Idle, atomic
 from skreservoir._compat import Interval, StrOptions
 from skreservoir._data.panel import bounds_of, ranges
 from skreservoir._echo_state.base import (
     constraints,
+    idle_in_reservoir,
     reservoir_of,
     warn_unless_start_is_forgotten,
 )
@@ -146,6 +147,7 @@ class EchoStateClassifier(ClassifierMixin, Estimator):
         self
         """
         self._validate_params()
+        self._warn_of_idle_parameters()
         indexes = [each.index for each in (X, y) if isinstance(each, pd.Series | pd.DataFrame)]
         if len(indexes) == 2 and not indexes[0].equals(indexes[1]):
             raise ValueError(MISALIGNED)
@@ -228,6 +230,9 @@ class EchoStateClassifier(ClassifierMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
         return tags
+
+    def _idle_parameters(self) -> Idle:
+        return idle_in_reservoir(self)
 
     def _read(self, X: Any, reset: bool) -> tuple[Floats, Ints]:
         """All steps end to end, of shape (n_rows, n_channels), and each sequence's length."""

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
+from skreservoir._base import Idle
 from skreservoir._compat import Interval
 from skreservoir._echo_state.sequences import START, Batch
 from skreservoir._echo_state.transformer import SequenceTransformer
@@ -70,6 +71,10 @@ class NVARTransformer(SequenceTransformer):
         self.stride = stride
         self.degree = degree
         self.start = start
+
+    def _idle_parameters(self) -> Idle:
+        if self.n_lags == 1:
+            yield ["stride"], "with n_lags=1"
 
     def _run_first(self, batch: Batch) -> None:
         n_inputs, depth = batch.inputs.shape[1], (self.n_lags - 1) * self.stride + 1

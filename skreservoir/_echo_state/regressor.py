@@ -221,6 +221,7 @@ class EchoStateRegressor(BaseEchoStateRegressor):
         self
         """
         self._validate_params()
+        self._warn_of_idle_parameters()
         self._open(self._examples(X, y, sample_weight, reset=True), is_stream=False)
         self._require_observations()
         self._solve(self.alpha)
@@ -248,6 +249,7 @@ class EchoStateRegressor(BaseEchoStateRegressor):
         first = not self.__sklearn_is_fitted__()
         examples = self._examples(X, y, sample_weight, reset=first)
         if first:
+            self._warn_of_idle_parameters()
             self._open(examples)
         else:
             opening, batch, fed = self.opening_, examples.batch, examples.targets[:, : self._n_fed]

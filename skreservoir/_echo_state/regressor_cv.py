@@ -174,6 +174,7 @@ forgetting, solver, start, random_state
         """
         self._validate_params()
         grid = self._grid()
+        self._warn_of_idle_parameters()
         examples = self._examples(X, y, sample_weight, reset=True)
         y = examples.batch.ungrouped(examples.y) if not hasattr(y, "iloc") else y
         X = X if hasattr(X, "columns") else examples.batch.inputs

@@ -1,17 +1,16 @@
 """What the row-wise estimators share: reading X as sequences, and the state that each is in."""
 
 from dataclasses import dataclass
-from functools import cache
-from inspect import signature
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skreservoir._base import Estimator, atomic
+from skreservoir._base import Estimator, Idle, atomic
 from skreservoir._compat import StrOptions, validate_parameter_constraints
 from skreservoir._echo_state.base import (
+    idle_in_reservoir,
     reservoir_of,
     warn_unless_start_is_forgotten,
 )
@@ -101,10 +100,11 @@ class SequenceEstimator(Estimator):
 
     def _validate_params(self) -> None:
         """Only those that differ from their defaults: all would take a fifth of a small fit."""
-        given, name = vars(self), type(self).__name__
-        defaults = _defaults(type(self))  # type: ignore[arg-type]
-        changed = {key: given[key] for key in defaults if given[key] is not defaults[key]}
+        changed, name = self._changed_parameters(), type(self).__name__
         validate_parameter_constraints(self._parameter_constraints, changed, caller_name=name)
+
+    def _idle_parameters(self) -> Idle:
+        return idle_in_reservoir(self)
 
     def _read(self, X: Any, y: Any = None, *, reset: bool = False) -> Batch:
         """Validate X. `y` only has its index checked; `reset` is for a new fit."""
@@ -217,11 +217,6 @@ class SequenceEstimator(Estimator):
         self.states_ = with_rows(self.states_, known, ends)
         new = [name for name, position in zip(batch.ids, known, strict=True) if position < 0]
         self.sequence_ids_ = self.sequence_ids_ + new
-
-
-@cache
-def _defaults(cls: type) -> dict[str, Any]:
-    return {name: parameter.default for name, parameter in signature(cls).parameters.items()}
 
 
 def with_rows(table: np.ndarray, known: Ints, rows: np.ndarray) -> np.ndarray:

@@ -103,6 +103,7 @@ class SequenceTransformer(TransformerMixin, SequenceEstimator):
 
     def _fit(self, X: Any, y: Any) -> Batch:
         self._validate_params()
+        self._warn_of_idle_parameters()
         batch = self._read(X, y, reset=True)
         self._run_first(batch)
         self.training_rows_ = len(batch.inputs), _digest(batch)

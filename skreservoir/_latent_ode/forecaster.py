@@ -1,8 +1,6 @@
 """The latent ODE forecaster."""
 
-import warnings
 from dataclasses import fields, replace
-from inspect import signature
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -11,6 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
+from skreservoir._base import Idle
 from skreservoir._compat import HasMethods, Interval, StrOptions
 from skreservoir._data.panel import Panel
 from skreservoir._data.selection import kept
@@ -21,11 +20,17 @@ from skreservoir._latent_ode.fitting import fit_latent_ode
 from skreservoir._latent_ode.model import LatentModel
 from skreservoir._latent_ode.screening import share_units
 from skreservoir._latent_ode.settings import Settings
-from skreservoir._ode_parameters import CONSTRAINTS, POSITIVE
+from skreservoir._ode_parameters import CONSTRAINTS, POSITIVE, idle_tolerances
+from skreservoir._torch.field_spec import needs_adam
 from skreservoir._typing import Floats
 
 _COUNT = Interval(Integral, 1, None, closed="left")
 _SIZE = Interval(Integral, 1, 4096, closed="both")
+
+_OF_MLP = {"encoder", "encoder_units", "n_members", "early_stopping", "adjoint"}
+_OF_ADAM = {"batch_size", "learning_rate"}
+_OF_FIELD = {"latent_dim", "hidden_units", "method", "step_size", "rtol", "atol"}
+_OF_TRAINING = {"max_iter", "warm_start", "device", "verbose"}
 
 
 class LatentODEForecaster(BaseForecaster):
@@ -292,8 +297,10 @@ class LatentODEForecaster(BaseForecaster):
         settings = Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
         # A saved model must open on a machine without the GPU that trained it.
         settings = replace(settings, device="cpu") if context.is_repeat else settings
-        if not context.is_repeat:
-            self._check_settings(settings)
+        if settings.device != "cpu":
+            from skreservoir._torch.tensors import find_device
+
+            find_device(settings.device)
         fit = fit_latent_ode(settings, history, context, earlier)
         self.__dict__.pop("dynamics_", None)
         if isinstance(fit.model, FieldModel) and fit.model.system.field.own:
@@ -305,6 +312,11 @@ class LatentODEForecaster(BaseForecaster):
         self.n_forward_evals_ = fit.evaluations.forward
         self.n_backward_evals_ = fit.evaluations.backward
         return fit.model
+
+    def _learn(self, is_repeat: bool) -> None:
+        super()._learn(is_repeat)
+        if not is_repeat:
+            self._warn_of_idle_parameters()
 
     def _derive_again(self) -> None:
         # "series" was once the default, and would cost the runs of one system their accuracy.
@@ -327,20 +339,21 @@ class LatentODEForecaster(BaseForecaster):
             and not share_units(history, self.history_.calendar, self.season_lengths_)
         )
 
-    def _check_settings(self, settings: Settings) -> None:
-        if self.device != "cpu":
-            from skreservoir._torch.tensors import find_device
-
-            find_device(self.device)
-        defaults = signature(LatentODEForecaster).parameters
-        if idle := [
-            name
-            for name in settings.idle()
-            if str(getattr(self, name)) != str(defaults[name].default)
-        ]:
-            kind = repr(self.dynamics) if isinstance(self.dynamics, str) else "a module"
-            warnings.warn(
-                f"{', '.join(idle)} cannot act with dynamics={kind} and "
-                f"method={self.method!r}. Leave them unset.",
-                stacklevel=6,
-            )
+    def _idle_parameters(self) -> Idle:
+        dynamics, is_module = self.dynamics, not isinstance(self.dynamics, str)
+        names = set() if dynamics == "mlp" else set(_OF_MLP)
+        if dynamics != "mlp" and not (is_module and needs_adam(dynamics)):
+            names |= _OF_ADAM
+        if dynamics == "linear":
+            names |= _OF_FIELD | _OF_TRAINING
+        if is_module:
+            names |= {"hidden_units"} | ({"scaling"} if self.scaling == "series" else set())
+        if is_module or dynamics == "neural":
+            names.add("season_length")
+        if dynamics == "mlp":
+            names.add("past_features")
+        yield names, "with this module as dynamics" if is_module else f"with {dynamics=}"
+        # What bounds the training of a field has acted, even if the field then lost.
+        if dynamics == "structured" and not isinstance(self.model_, FieldModel):
+            yield _OF_FIELD, "in the structural model, which dynamics='structured' chose"
+        yield from idle_tolerances(self.method)

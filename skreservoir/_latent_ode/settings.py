@@ -1,12 +1,11 @@
 """The parameters of `LatentODEForecaster` that shape a fit, and what a fit reports."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 from skreservoir._latent_ode.field.model import FieldModel
 from skreservoir._latent_ode.model import LatentModel
-from skreservoir._torch.field_spec import needs_adam
-from skreservoir._torch.settings import FIXED_METHODS, Evaluations, Solver
+from skreservoir._torch.settings import Evaluations, Solver
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,26 +34,6 @@ class Settings:
     @property
     def solver(self) -> Solver:
         return Solver(self.method, None, self.rtol, self.atol, self.adjoint)
-
-    def idle(self) -> list[str]:
-        """The parameters that cannot act with these dynamics and this solver."""
-        names = {"rtol", "atol"} if self.method in FIXED_METHODS else set()
-        if self.dynamics != "mlp":
-            names |= {"encoder", "encoder_units", "n_members", "early_stopping", "adjoint"}
-            if isinstance(self.dynamics, str) or not needs_adam(self.dynamics):
-                names |= {"batch_size", "learning_rate"}
-        if self.dynamics == "linear":
-            names |= {each.name for each in fields(self)} - {
-                "dynamics",
-                "scaling",
-                "window",
-                "random_state",
-            }
-        if not isinstance(self.dynamics, str):
-            names |= {"hidden_units"} | ({"scaling"} if self.scaling == "series" else set())
-        if self.dynamics not in ("structured", "linear", "mlp"):
-            names.add("season_length")
-        return sorted(names)
 
 
 def given(value: int | str) -> int | None:

@@ -13,10 +13,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skreservoir._base import Estimator, atomic
+from skreservoir._base import Estimator, Idle, atomic
 from skreservoir._compat import Interval, StrOptions
-from skreservoir._ode_parameters import CONSTRAINTS, POSITIVE, warn_of_divergence
-from skreservoir._torch.settings import Evaluations, Schedule, Solver
+from skreservoir._ode_parameters import CONSTRAINTS, POSITIVE, idle_tolerances, warn_of_divergence
+from skreservoir._torch.settings import ADAPTIVE_METHODS, Evaluations, Schedule, Solver
 from skreservoir._typing import Floats
 
 _COUNT = Interval(Integral, 1, None, closed="left")
@@ -162,6 +162,7 @@ class ODENetClassifier(ClassifierMixin, Estimator):
         resumes = self.warm_start and hasattr(self, "weights_")
         rows, y = validate_data(self, X, y, dtype=[np.float64, np.float32], reset=not resumes)
         check_classification_targets(y)
+        self._warn_of_idle_parameters()
         if resumes:
             self._check_resumable(y)
         else:
@@ -240,6 +241,13 @@ class ODENetClassifier(ClassifierMixin, Estimator):
         """
         most_probable = self.predict_proba(X).argmax(axis=1)
         return self.classes_[most_probable]
+
+    def _idle_parameters(self) -> Idle:
+        yield from idle_tolerances(self.method)
+        if self.method in ADAPTIVE_METHODS:
+            yield ["step_size"], f"with method={self.method!r}, which chooses its own steps"
+        if self.image_shape is None and self.jitter:
+            yield ["jitter"], "without image_shape"
 
     def _input_shape(self) -> tuple[int, ...]:
         if self.image_shape is None:

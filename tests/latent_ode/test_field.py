@@ -274,21 +274,6 @@ def test_each_setting_changes_the_forecast_visibly(change):
     assert np.abs(forecast(**change) - forecast()).max() > 0.002
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"n_members": 1},
-        {"rtol": 0.1},
-        {"dynamics": "linear", "hidden_units": 5},
-        {"dynamics": "neural", "season_length": 5},
-    ],
-    ids=str,
-)
-def test_a_setting_that_cannot_act_is_named(settings):
-    with pytest.warns(UserWarning, match=f"{[*settings][-1]} cannot act"):
-        LatentODEForecaster(**settings).fit(None, np.arange(10.0) % 3)
-
-
 def test_a_warm_start_keeps_the_form_and_takes_fewer_steps(fitted):
     model = copy.deepcopy(fitted).set_params(warm_start=True).fit(SEEN.index, SEEN)
     assert model.n_iter_ < fitted.n_iter_ / 2

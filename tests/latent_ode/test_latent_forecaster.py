@@ -24,7 +24,7 @@ ORDER_DEPENDENT = dict.fromkeys(
 
 
 @parametrize_with_checks(
-    [LatentODEForecaster(max_iter=1, method="euler")],
+    [LatentODEForecaster(max_iter=1)],
     expected_failed_checks=lambda _: ORDER_DEPENDENT,
 )
 def test_scikit_learn_checks(estimator, check):

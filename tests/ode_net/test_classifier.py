@@ -99,11 +99,9 @@ def test_units_and_constant_columns_do_not_matter(factor):
     assert_allclose(quick().fit(scaled, y).predict_proba(scaled), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("method", ["rk4", "dopri5"])
-def test_the_adjoint_trains_the_same_network(method):
-    direct, adjoint = (
-        quick(method=method, step_size=0.1, adjoint=adjoint).fit(X, y) for adjoint in (False, True)
-    )
+@pytest.mark.parametrize("solver", [{"step_size": 0.1}, {"method": "dopri5"}], ids=str)
+def test_the_adjoint_trains_the_same_network(solver):
+    direct, adjoint = (quick(**solver, adjoint=adjoint).fit(X, y) for adjoint in (False, True))
     assert_allclose(adjoint.predict_proba(X), direct.predict_proba(X), atol=2e-3)
     assert direct.n_backward_evals_ == 0 < adjoint.n_backward_evals_
 

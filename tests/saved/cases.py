@@ -13,6 +13,7 @@ import pandas as pd
 
 import skreservoir as sr
 from skreservoir._saving.state import FORMAT_VERSION
+from skreservoir.exceptions import IdleParameterWarning
 
 FOLDER = Path(__file__).parent
 
@@ -110,7 +111,7 @@ def is_panel(X):
 def fitted(name):
     with warnings.catch_warnings():
         # The cases keep the settings of the oldest files, though some have since fallen idle.
-        warnings.filterwarnings("ignore", ".* cannot act")
+        warnings.simplefilter("ignore", IdleParameterWarning)
         return CASES[name][0]().fit(*split(name)[0])
 
 

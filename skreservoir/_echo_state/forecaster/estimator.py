@@ -6,10 +6,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from skreservoir._base import Idle
 from skreservoir._compat import Interval, StrOptions
 from skreservoir._data.history import Changes, History
 from skreservoir._data.panel import Panel
-from skreservoir._echo_state.base import NOT_NEGATIVE, RESERVOIR_CONSTRAINTS, constraints, seed_from
+from skreservoir._echo_state.base import (
+    NOT_NEGATIVE,
+    RESERVOIR_CONSTRAINTS,
+    constraints,
+    idle_in_reservoir,
+    seed_from,
+)
 from skreservoir._echo_state.forecaster.choice import fit_better
 from skreservoir._echo_state.forecaster.closed_loop.model import RecursiveModel, fit_recursive
 from skreservoir._echo_state.forecaster.direct import fit_direct
@@ -19,6 +26,14 @@ from skreservoir._forecasting.base import BaseForecaster
 from skreservoir._forecasting.model import Context, Model
 
 _AUTO = StrOptions({"auto"})
+_RECURSIVE_ONLY = (
+    "solver",
+    "washout",
+    "scale_inputs",
+    "include_inputs",
+    "state_noise",
+    "fit_intercept",
+)
 
 
 class EchoStateForecaster(BaseForecaster):
@@ -37,7 +52,9 @@ class EchoStateForecaster(BaseForecaster):
       through noise passes through a Kalman filter first.
 
     Where a setting is ``"auto"``, the direct strategy uses the value given below, and the
-    recursive one chooses by free runs on the end of the training data.
+    recursive one chooses by free runs on the end of the training data. A parameter that is set
+    and cannot act in the strategy in use gives an
+    :class:`~skreservoir.exceptions.IdleParameterWarning`.
 
     Parameters
     ----------
@@ -93,7 +110,7 @@ class EchoStateForecaster(BaseForecaster):
     series_columns : str or list of str, optional
         The columns of X that identify a series, if the index does not.
     past_features : str or list of str, optional
-        The columns of X that are known only up to the forecast origin.
+        Direct only: the columns of X that are known only up to the forecast origin.
     holidays : str, optional
         A code of the ``holidays`` package, such as "US" or "DE-BW", or the name of a static column
         that holds each series' code. Each holiday gets its own effect, with the days around it.
@@ -221,6 +238,22 @@ class EchoStateForecaster(BaseForecaster):
     def _learn(self, is_repeat: bool) -> None:
         super()._learn(is_repeat)
         self._share_bounds()
+        if not is_repeat:
+            self._warn_of_idle_parameters()
+
+    def _idle_parameters(self) -> Idle:
+        chosen = ", which strategy='auto' chose" if self.strategy == "auto" else ""
+        reason = f"in the {self.strategy_} strategy{chosen}"
+        if self.strategy_ == "direct":
+            yield _RECURSIVE_ONLY, reason
+        else:
+            yield ["past_features"], f"{reason}, which leaves those columns out"
+            # A comparison of the strategies has used the threads.
+            if self.n_jobs != 1 and self._allowed_strategy(self.history_.modelled) != "auto":
+                yield ["n_jobs"], reason
+        if self.n_units == 0:
+            yield RESERVOIR_CONSTRAINTS.keys() - {"n_units"}, "with n_units=0"
+        yield from idle_in_reservoir(self)
 
     def _move_to(self, history: History, changes: Changes) -> None:
         super()._move_to(history, changes)
