@@ -89,7 +89,7 @@ class Encoding:
         is_flag = ((X == 0) | (X == 1) | np.isnan(X)).all(axis=0)
         in_logs = ~is_flag & _stays_off_zero(panel, X)
         encoding = replace(encoding, center=center, scale=scale, in_logs=in_logs, is_flag=is_flag)
-        X = encoding._centred(panel, panel.X)[observed]
+        X = encoding._centred(panel.by_row(encoding.means(panel)), panel.X)[observed]
         spread = np.sqrt(np.mean(X**2, axis=0))
         # A flag's effect is that of turning it on, however rare that is.
         spread = np.where(
@@ -106,8 +106,19 @@ class Encoding:
         """
         if not len(self.source):
             return panel.X[:, :0]
-        spread, low, high = self.extent
-        values = np.clip(self._centred(panel, panel.X if X is None else X), low, high) / spread
+        return self.relative_to(panel.by_row(self.means(panel)), panel.X if X is None else X)
+
+    def means(self, panel: Panel) -> Floats:
+        """Of each series' features where y is observed; geometric for those in logs."""
+        values = np.where(np.isnan(panel.y[:, :1]), np.nan, self.features(panel.X))
+        means = panel.mean(values)
+        means[:, self.in_logs] = _geometric_mean(panel, values[:, self.in_logs])
+        return means
+
+    def relative_to(self, means: Floats, X: Floats) -> Floats:
+        """As `relative`, with the `means` of each row's series."""
+        spread, low, high = self.extent.reshape(3, -1)
+        values = np.clip(self._centred(means, X), low, high) / spread
         far = np.abs(values) > _FAR
         values[far] = np.sign(values[far]) * _FAR * (1 + np.log(np.abs(values[far]) / _FAR))
         return values
@@ -128,13 +139,10 @@ class Encoding:
         features = np.column_stack([np.ones(len(values)), np.nan_to_num(values)])
         return features, np.append(-1, columns)
 
-    def _centred(self, panel: Panel, X: Floats) -> Floats:
+    def _centred(self, means: Floats, X: Floats) -> Floats:
         values, logs = self.features(X), self.in_logs
-        own = values if X is panel.X else self.features(panel.X)
-        own = np.where(np.isnan(panel.y[:, :1]), np.nan, own)
-        centred = values - panel.by_row(panel.mean(own))
-        ratios = values[:, logs] / panel.by_row(_geometric_mean(panel, own[:, logs]))
-        centred[:, logs] = np.log(np.maximum(ratios, TUNING.least_log))
+        centred = values - means
+        centred[:, logs] = np.log(np.maximum(values[:, logs] / means[:, logs], TUNING.least_log))
         return np.nan_to_num(centred)
 
     def features(self, X: Floats) -> Floats:

@@ -46,6 +46,12 @@ class EventRows:
         any_holiday = self.table[:, self.n_specific : self.n_specific + 1]
         return any_holiday.sum(axis=1)[self.rows]
 
+    def without(self, rows: Ints) -> EventRows:
+        """With no event on the given rows."""
+        places = self.rows.copy()
+        places[rows] = len(self.table)
+        return EventRows(np.pad(self.table, ((0, 1), (0, 0))), places, self.n_specific)
+
 
 @record("events")
 class Events:

@@ -72,19 +72,22 @@ class Leading:
     ) -> tuple[Floats, Floats, Floats]:
         """The effect on each row; and at each lead from an origin, its mean and its deviation.
 
+        The mean has a column for each past covariate.
+
         The windows at `bounds` hold the rows `source` of the panel. Past its lag, a term is not
         known yet, and returns to its slow average as an autoregression would.
         """
         past, rows = _relative(panel)[source], np.arange(len(source))
         earliest = np.repeat(bounds[:-1], np.diff(bounds))
-        effect, (mean, variance) = np.zeros(len(rows)), np.zeros((2, len(origins)))
+        effect, variance = np.zeros(len(rows)), np.zeros(len(origins))
+        mean = np.zeros((len(origins), past.shape[1]))
         terms = self.columns, self.lags, self.coef, self.persistence, self.variance
         for column, lag, coef, persistence, size in zip(*terms, strict=True):
             last, slow = fading_means(past[:, column], bounds, _RATES, rows).T
             effect += coef * last[np.maximum(rows - lag, earliest)]
             known = np.clip(origins + leads - lag, earliest[origins], origins)
             kept = persistence ** np.maximum(leads - lag, 0)
-            mean += coef * (slow[known] + kept * (last[known] - slow[known]))
+            mean[:, column] += coef * (slow[known] + kept * (last[known] - slow[known]))
             variance += coef**2 * size * (1 - kept**2)
         return effect, mean, np.sqrt(variance)
 

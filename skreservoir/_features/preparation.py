@@ -33,10 +33,14 @@ _CLOSED_WEEKLY, _CLOSED_ON_EVENT, _CLOSED_OTHERWISE = 0.05, 0.3, 0.02
 
 @dataclass(frozen=True)
 class Prepared:
-    """The rows of one target. Each property is worked out when it is first needed."""
+    """The rows of one target. Each property is worked out when it is first needed.
+
+    The rows in `ordinary` are taken to have no event.
+    """
 
     preparation: Preparation
     panel: Panel
+    ordinary: Ints | None = None
 
     @property
     def seasons(self) -> Seasons:
@@ -49,7 +53,8 @@ class Prepared:
 
     @cached_property
     def events(self) -> EventRows:
-        return self.preparation.events.at(self.panel)
+        events = self.preparation.events.at(self.panel)
+        return events if self.ordinary is None else events.without(self.ordinary)
 
     @cached_property
     def cycles(self) -> list[Cycle]:
@@ -60,6 +65,19 @@ class Prepared:
         keys, prior = self.ways_to_close
         prior = prior if self.preparation.closed_prior is None else self.preparation.closed_prior
         return Closures.of(self.panel, keys, prior, 7 * self.seasons.day, self.seasons.calendar)
+
+    def closed_if(self, rows: Ints, X: Floats, with_events: bool) -> Floats:
+        """The chance of closure at unobserved `rows`, with other covariates and maybe no events."""
+        chance, flags = self.closures.chance[rows], self.preparation.encoding.flags
+        differs = (flags(X) != flags(self.panel.X[rows])).any(axis=1)
+        if not with_events:
+            differs |= (self.events.keys[rows] >= 0) | (self.events.is_holiday[rows] > 0)
+        if not (differs & (chance > 0)).any():
+            return chance
+        panel = replace(self.panel, X=self.panel.X.copy())
+        panel.X[rows] = X
+        other = Prepared(self.preparation, panel, None if with_events else rows)
+        return np.where(chance > 0, other.closures.chance[rows], 0)
 
     @cached_property
     def ways_to_close(self) -> tuple[Ints, Floats]:

@@ -23,6 +23,7 @@ from skreservoir._data.panel import Panel
 from skreservoir._data.reader import PanelReader
 from skreservoir._features.bounds import find_bounds, given_bounds
 from skreservoir._features.periods.spectrum import choose_seasons
+from skreservoir._features.seasons import Seasons
 from skreservoir._forecasting.cold_start import changes_to_observed, observed_only
 from skreservoir._forecasting.model import Context, Model, is_population
 from skreservoir._forecasting.results import Results
@@ -271,6 +272,36 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
         rng = generator(self.random_state if random_state is None else random_state)
         paths = self._results(query.panel).paths(n_paths, rng)
         return self.history_.targets.frame(query.index(), paths, range(n_paths), "path")
+
+    def explain(self, horizon: int, X: Any = None, *, series: Any = None) -> pd.DataFrame:
+        """The parts of the forecast, in the units of y. Each row adds up to `forecast`.
+
+        Parameters
+        ----------
+        horizon : int
+            The number of steps.
+        X : dataframe or array, optional
+            The regressors at those times, if the model has any.
+        series : label, list, pandas Index or DataFrame, optional
+            Only these series. By default, those in X, or without X all of them.
+
+        Returns
+        -------
+        DataFrame
+            A column per part, or per (target, part) for joint targets:
+
+            - ``level``: an average step, with its trend, at the usual regressors.
+            - ``season_7`` and so on: what each season adds, named by its length in steps.
+            - ``events``: what holidays and other dated events add.
+            - One for each regressor: what it adds over its usual value, which is its median or
+              commonest category in the series' history.
+            - ``dynamics``: what the reservoir or the ODE adds, from the recent past.
+        """
+        query, calendar = self._future(horizon, X, series), self.calendar_
+        seasons = Seasons.of(self.season_lengths_, calendar, are_given=True).lengths
+        parts = self._results(query.panel).parts(seasons if calendar.regular else ())
+        values = np.stack(list(parts.values()), axis=-1)
+        return self.history_.targets.frame(query.index(), values, list(parts), "part")
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """R² of the forecast over the observed values of y, averaged over targets.

@@ -60,6 +60,8 @@ class Model(Protocol):
     the same order, with no rows for those not asked about. Its times are distinct and sorted within
     a series, and may lie before, inside or after the history. Results are in the user's units, and
     a row of them depends on no other query row, nearby rows' regressors aside.
+
+    A model that is a sum of parts also has a method ``components``, which `components_of` calls.
     """
 
     def updated(self, history: Panel, changes: Changes) -> Self:

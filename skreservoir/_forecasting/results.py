@@ -1,6 +1,6 @@
 """Points, quantiles and paths for a query, from any model: complete, and within bounds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ from skreservoir._data.history import History
 from skreservoir._data.limits import check_size
 from skreservoir._data.panel import Panel
 from skreservoir._forecasting.cold_start import cold_starts, observed_only
+from skreservoir._forecasting.components import Components, Scenarios, components_of, named_parts
 from skreservoir._forecasting.model import Model, is_population
 from skreservoir._forecasting.paths import Shocks
 from skreservoir._typing import Bools, Floats
@@ -50,6 +51,30 @@ class Results:
         n_targets = values.shape[2]
         unrelated = np.zeros((self.query.n_series, n_targets, 0)), np.eye(n_targets)
         return self._completed(values, Shocks(self.query, *unrelated, n_paths, for_new).by_series())
+
+    def parts(self, seasons: tuple[float, ...]) -> dict[str, Floats]:
+        """Of the points, for a query of next steps. Moving averages find the short `seasons`."""
+        scenarios = Scenarios.of(self.history, self.query, seasons)
+        longer = replace(self, query=scenarios.extended(self.history, self.query))
+        components = longer._components(scenarios)
+        return named_parts(components, longer.query, scenarios, self.history.columns)
+
+    def _components(self, scenarios: Scenarios) -> Components:
+        """A series with no observation has only the level and the seasons of its donors."""
+        past = self.history.panel.past
+        found = Components(self._empty(2 + past.shape[1] + len(scenarios.keeps))[:, :0])
+        if self.is_shown.any():
+            shown = np.flatnonzero(self.history.is_started | is_population(self.model))
+            found = components_of(self.model, *self.panels, scenarios.select(shown))
+        stages = self._empty(len(found.stages))
+        stages[:, self.is_shown] = found.stages
+        stages = np.moveaxis(self._completed(stages, np.zeros(stages.shape)), -1, 0)
+        if found.level is None:
+            return replace(found, stages=stages)
+        level = np.full(stages.shape[1:], np.nan)
+        level[self.is_shown] = found.level
+        level[~self.query.by_row(self.history.observed)] = np.nan
+        return replace(found, stages=stages, level=level)
 
     @cached_property
     def panels(self) -> tuple[Panel, Panel]:

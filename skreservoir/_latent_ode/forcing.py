@@ -20,6 +20,9 @@ from skreservoir._typing import Bools, Floats, Ints
 REGRESSORS, SEASON, CALENDAR, EVENTS, REST = range(5)
 """The kinds of terms. Each has a gain in the state, which REST shares with EVENTS."""
 
+BY_DATE = -1.0
+"""The `period` of events and of the days of the month."""
+
 _KNOTS = (0.08, 0.3, 0.5, 0.7, 0.92)
 _MOST_FEATURES = 400
 _MOST_INTERACTIONS = 160
@@ -33,7 +36,8 @@ _SHAPE_HARMONICS = 4
 class Term(NamedTuple):
     """Features of one `kind`: the columns of ``table[rows]``, times `weight`.
 
-    The effects of columns with the same label in `groups` have one prior variance.
+    The effects of columns with the same label in `groups` have one prior variance. `period` is
+    that of the long season to which the features belong, or `BY_DATE`.
     """
 
     kind: int
@@ -41,6 +45,7 @@ class Term(NamedTuple):
     groups: Ints | int = 0
     rows: Ints | slice = slice(None)
     weight: Floats | float = 1.0
+    period: float = 0.0
 
 
 @record("ode_forcing")
@@ -169,12 +174,20 @@ class Forcing:
 
     def forced(self, rows: Panel, profiles: Profiles, effects: Floats) -> Floats:
         """What each of the `kinds` adds to each row, for a series of the reference's scale."""
-        forced, start = np.zeros((len(rows.time), len(self.kinds))), 0
-        for term in self._terms(rows, profiles) if len(effects) and len(forced) else ():
-            own = effects[start : (start := start + term.table.shape[1])]
-            values = np.einsum("ij,j->i", term.table, own)[term.rows]
-            forced[:, self.kinds.index(min(term.kind, EVENTS))] += values * term.weight
+        forced = np.zeros((len(rows.time), len(self.kinds)))
+        for column, _, values in self.by_term(rows, profiles, effects):
+            forced[:, column] += values
         return forced
+
+    def by_term(
+        self, rows: Panel, profiles: Profiles, effects: Floats
+    ) -> Iterator[tuple[int, float, Floats]]:
+        """Each term's place in `kinds`, its period, and what it adds."""
+        start = 0
+        for term in self._terms(rows, profiles) if len(effects) and len(rows.time) else ():
+            own = effects[start : (start := start + term.table.shape[1])]
+            values = np.einsum("ij,j->i", term.table, own)[term.rows] * term.weight
+            yield self.kinds.index(min(term.kind, EVENTS)), term.period, values
 
     def features(
         self, rows: Panel, profiles: Profiles, exposure: Floats
@@ -209,32 +222,33 @@ class Forcing:
                 yield Term(REGRESSORS, _products(columns, shape[places]))
             if self.year:
                 year = self.year_weight * _waves(wall_time / self.year, 1, 2)
-                yield Term(CALENDAR, _products(year, shape), rows=places)
+                yield Term(CALENDAR, _products(year, shape), rows=places, period=self.year)
         if self.n_paired > 1:
             first, second = np.triu_indices(self.n_paired, 1)
             yield Term(REGRESSORS, inside[:, first] * inside[:, second])
         for column in X.T[: self.n_varied]:
             yield Term(REGRESSORS, profiles["traits"], self.trait_groups, rows.series, column)
         octaves = _octaves(wall_time / self.year, _YEAR_HARMONICS) if self.year else []
-        octaves = [self.year_weight * octave for octave in octaves]
+        dated = [(self.year_weight * octave, self.year) for octave in octaves]
         if self.has_rest:
             rest = profiles["to_rest"][rows.series, season_places(self.seasons, rows.time)]
-            yield from (Term(CALENDAR, octave, rows=places, weight=rest) for octave in octaves)
+            yield from (Term(CALENDAR, waves, 0, places, rest, period) for waves, period in dated)
         if self.has_months and (dates := calendar.month_position(times)):
-            octaves += _octaves((dates[0] - 1) / dates[1], _MONTH_HARMONICS)
+            months = _octaves((dates[0] - 1) / dates[1], _MONTH_HARMONICS)
+            dated += [(octave, BY_DATE) for octave in months]
         if self.season:
             top = min(self.season // 2, SEASON_HARMONICS)
             yield Term(SEASON, _waves(wall_time / self.season, 1, top), rows=places)
         if self.week:
             # The state has the harmonics below these, and those of the day.
             top = min(self.week // 2, _WEEK_HARMONICS)
-            octaves.append(_waves(wall_time / self.week, SEASON_HARMONICS + 1, top))
-        yield from (Term(CALENDAR, octave, rows=places) for octave in octaves)
+            dated.append((_waves(wall_time / self.week, SEASON_HARMONICS + 1, top), 0.0))
+        yield from (Term(CALENDAR, waves, rows=places, period=period) for waves, period in dated)
         for events in self.events:
             on, days = events.on(rows.time, profiles["region"][rows.series]), events.on_day
-            yield Term(EVENTS, on.table, events.groups, on.rows)
+            yield Term(EVENTS, on.table, events.groups, on.rows, period=BY_DATE)
             if self.has_rest:
-                yield Term(REST, on.table[:, days], events.kinds[days], on.rows, rest)
+                yield Term(REST, on.table[:, days], events.kinds[days], on.rows, rest, BY_DATE)
 
 
 def _products(first: Floats, second: Floats) -> Floats:

@@ -76,11 +76,18 @@ class Inputs:
 
     def closed(self, history: Panel, query: Panel) -> Floats:
         """The probability that each target is closed at each row of the query."""
-        chance = np.zeros((len(query.time), history.y.shape[1]))
+        return self.closed_if(history, query, [(query.X, True)])[0]
+
+    def closed_if(
+        self, history: Panel, query: Panel, variants: list[tuple[Floats, bool]]
+    ) -> Floats:
+        """The same for each of some regressors, with or without events."""
+        chance = np.zeros((len(variants), len(query.time), history.y.shape[1]))
         for target, series, prepared in self._with_zeros(history):
             rows, asked = interleaved(prepared.panel, query.select(np.flatnonzero(series)))
-            closures = replace(prepared, panel=rows).closures
-            chance[query.by_row(series), target] = closures.chance[asked]
+            prepared, some = replace(prepared, panel=rows), query.by_row(series)
+            for own, (X, with_events) in zip(chance, variants, strict=True):
+                own[some, target] = prepared.closed_if(asked, X[some], with_events)
         return chance
 
     def _with_zeros(self, history: Panel) -> list[tuple[int, np.ndarray, Prepared]]:

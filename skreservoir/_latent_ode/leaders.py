@@ -45,19 +45,24 @@ def unled(leading: Leading, known: Panel, target: int, seasons: Seasons) -> Pane
     """The observed rows of the target, less the effect of its leaders."""
     if len(leading.coef):
         y = known.y.copy()
-        y[:, target] -= led(leading, known, target, seasons, known)[0]
+        y[:, target] -= led(leading, known, target, seasons, known)[0].sum(axis=1)
         known = replace(known, y=y)
     return observed(replace(known, past=np.empty((0, 0))), target)
 
 
-def led(leading: Leading, known: Panel, target: int, seasons: Seasons, query: Panel) -> Floats:
-    """The mean and the deviation of the leaders' effect, in the user's units: (2, n_rows)."""
+def led(
+    leading: Leading, known: Panel, target: int, seasons: Seasons, query: Panel
+) -> tuple[Floats, Floats]:
+    """In the user's units: the mean effect of each leader, and the deviation of their sum."""
     panel, series = _grid(known, target, seasons).panel, query.series
     steps = np.rint(query.time - panel.first_time[series]).astype(np.int64)
     within = np.clip(steps, 0, panel.lengths[series] - 1)
     origins, rows = panel.bounds[series] + within, np.arange(len(panel.time))
-    moments = leading.effects(panel, rows, panel.bounds, origins, np.maximum(steps - within, 0))[1:]
-    return np.array(moments) * known.mean(np.abs(known.y[:, target]))[series]
+    _, means, sd = leading.effects(
+        panel, rows, panel.bounds, origins, np.maximum(steps - within, 0)
+    )
+    unit = known.mean(np.abs(known.y[:, target]))[series]
+    return means * unit[:, None], sd * unit
 
 
 def _grid(known: Panel, target: int, seasons: Seasons) -> Grid:

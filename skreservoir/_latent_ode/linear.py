@@ -12,7 +12,7 @@ from skreservoir._data.selection import kept
 from skreservoir._features.level_shifts import LASTING
 from skreservoir._features.scaling import Scaling
 from skreservoir._latent_ode.batching import batches, chunks, interleaved, recent, segments
-from skreservoir._latent_ode.forcing import Forcing
+from skreservoir._latent_ode.forcing import BY_DATE, Forcing
 from skreservoir._latent_ode.profiles import Profiles, scaled, trend, with_ends
 from skreservoir._latent_ode.volatility import log_sizes, volatility
 from skreservoir._saving.records import record
@@ -141,6 +141,24 @@ class LinearPart:
             shares = part.contributions(rows, forced, part.profiles["state"], origins[series])
             mean[places] = shares.sum(axis=1) + forced.sum(axis=1)
         return mean
+
+    def parts(self, known: Panel, query: Panel, periods: tuple[float, ...]) -> Floats:
+        """What each of the `periods`, the transients and the events add to the mean, as rows."""
+        system, origins = self.system, self.profiles["last_time"][query.series]
+        lead, blocks = query.time - origins, system.blocks.copy()
+        states = kalman.flow(blocks, self.profiles["state"][query.series], np.maximum(lead, 0))
+        if (lead <= 0).any():
+            states[lead <= 0] = self.states(known, kept(query, lead <= 0))
+        shares = states * self.basis(query, np.zeros((len(lead), system.n_forced)))
+        waves, owners = shares[:, system.cosines] + shares[:, system.sines], system.owners
+        parts = {period: waves[:, owners == period].sum(axis=1) for period in (*periods, BY_DATE)}
+        gains = (1 + states[:, system.forcing]) * self.exposure(query)
+        for column, period, values in self.forcing.by_term(query, self.profiles, self.effects):
+            if period in parts:
+                parts[period] += values * gains[:, column]
+        own_cycle = shares[:, system.forcing.stop :][:, : 2 * system.n_own]
+        transients = shares[:, : system.level].sum(axis=1) + own_cycle.sum(axis=1)
+        return np.array([*map(parts.get, periods), transients, parts[BY_DATE]])
 
     def moments(self, known: Panel, query: Panel) -> Floats:
         """The mean and the variance, of shape (2, n_rows)."""

@@ -14,6 +14,7 @@ from skreservoir._features.intermittency import order_quantiles
 from skreservoir._features.level_shifts import other_outcomes
 from skreservoir._features.scaling import deviation, from_scaled
 from skreservoir._forecasting.calibration import Calibration
+from skreservoir._forecasting.components import Components, Scenarios
 from skreservoir._forecasting.paths import Shocks
 from skreservoir._latent_ode.batching import distance_to_data
 from skreservoir._latent_ode.inputs import Inputs
@@ -50,6 +51,26 @@ class LatentModel:
         return LatentPredictive(
             self, *self.inputs.rows(history, query), self.inputs.closed(history, query)
         )
+
+    @one_blas_thread()
+    def components(self, history: Panel, query: Panel, scenarios: Scenarios) -> Components | None:
+        """None for the textbook model, which has a single state."""
+        dynamics, regressors = self.dynamics, self.inputs.regressors
+        if not isinstance(dynamics, Structured) or regressors is None:
+            return None
+        others, (known, asked) = list(scenarios.queries(query)), self.inputs.rows(history, query)
+        changes = regressors.changes(history, query, others[:-1]) if len(others) > 1 else ()
+        queries = [*(replace(asked, X=asked.X + change) for change in changes), asked]
+        means = [dynamics.mean(known, each) for each in queries]
+        periods = tuple(p for p in dynamics.parts[0].system.periods if p not in scenarios.seasons)
+        ordinary = dynamics.ordinary(known, queries[0], means[0], periods)
+        variants = [(others[0].X, False), *((each.X, True) for each in others)]
+        closed = self.inputs.closed_if(history, query, variants)
+        stages = (
+            zero_if_closed(closed[0], ordinary),
+            zero_if_closed(closed[1:], self.unscaled(query, np.array(means))),
+        )
+        return Components(np.concatenate(stages), periods)
 
     def names(self) -> tuple[str, ...]:
         return tuple(self.dynamics.names()[i] for i in self._order())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,6 @@ from skreservoir._data.columns import Columns
 from skreservoir._data.panel import Panel
 from skreservoir._features.covariates import Encoding
 from skreservoir._jit import kernel
-from skreservoir._latent_ode.batching import interleaved
 from skreservoir._saving.records import record
 from skreservoir._typing import Floats, Ints
 
@@ -45,10 +45,20 @@ class Regressors:
         """For the rows of each."""
         if not self.n_features:
             return history.X[:, :0], query.X[:, :0]
-        merged, asked = interleaved(_all_counted(history), query)
-        X = self.encoding.relative(merged)
-        known, query = replace(history, X=np.delete(X, asked, axis=0)), replace(query, X=X[asked])
+        means = self.encoding.means(_all_counted(history))
+        known, query = (self._relative(means, each) for each in (history, query))
         return self._with_lags(known, known), self._with_lags(known, query)
+
+    def changes(self, history: Panel, query: Panel, others: list[Panel]) -> Iterator[Floats]:
+        """How the query's columns differ in `others` like it. Lags are linear, so need no past."""
+        means, nothing = self.encoding.means(_all_counted(history)), query.recent(0)
+        own = self._relative(means, query).X
+        for other in others:
+            change = replace(query, X=self._relative(means, other).X - own)
+            yield self._with_lags(replace(nothing, X=own[:0]), change)
+
+    def _relative(self, means: Floats, rows: Panel) -> Panel:
+        return replace(rows, X=self.encoding.relative_to(rows.by_row(means), rows.X))
 
     def _with_lags(self, known: Panel, rows: Panel) -> Floats:
         past, now = (replace(p, X=p.X[:, np.isnan(self.encoding.category)]) for p in (known, rows))

@@ -80,6 +80,23 @@ class Structured:
                 means[i][some] = self._moments(known, i, rows, kept(query, some))[0]
         return np.column_stack(means)
 
+    def ordinary(
+        self, known: Panel, query: Panel, mean: Floats, periods: tuple[float, ...]
+    ) -> Floats:
+        """The stages of `Components` that lack events, in the user's units, from the `mean`."""
+        stages, series, n_past = [], query.series, known.past.shape[1]
+        for i, (part, rows) in enumerate(self._each(known)):
+            own, effects = mean[:, i], np.zeros((len(series), n_past))
+            if len(self.leaders[i].coef):
+                effects = led(self.leaders[i], known, i, part.forcing.seasons, query)[0]
+                own = part.mean(rows, query)
+            to_come = np.cumsum(part.parts(rows, query, periods)[::-1], axis=0)[::-1]
+            values = from_scaled(part.profiles, series, own - to_come)
+            # The other targets count as dynamics.
+            values[-1] += effects[:, n_past:].sum(axis=1)
+            stages.append(np.vstack([values, values[-1] + np.cumsum(effects.T[:n_past], axis=0)]))
+        return np.stack(stages, axis=-1)
+
     def sd(self, known: Panel, query: Panel) -> Floats:
         each = enumerate(self._each(known))
         return np.sqrt([self._moments(known, i, rows, query)[1] for i, (_, rows) in each]).T
@@ -145,7 +162,7 @@ class Structured:
         part, leading, series = self.parts[target], self.leaders[target], query.series
         if not len(leading.coef):
             return moments
-        effect, sd = led(leading, known, target, part.forcing.seasons, query)
-        y = from_scaled(part.profiles, series, moments[0]) + effect
+        effects, sd = led(leading, known, target, part.forcing.seasons, query)
+        y = from_scaled(part.profiles, series, moments[0]) + effects.sum(axis=1)
         mean, above = (to_scaled(part.profiles, series, values) for values in (y, y + sd))
         return np.array([mean, moments[1] + (above - mean) ** 2])

@@ -73,6 +73,14 @@ class System:
     def forcing(self) -> slice:
         return slice(self.sines.stop, self.sines.stop + self.n_forced)
 
+    @property
+    def owners(self) -> Floats:
+        """The period of each harmonic: the shortest, if several have it."""
+        periods = np.sort(self.periods)
+        orders = self.frequencies[:, None] * periods / (2 * np.pi)
+        is_harmonic = np.isclose(orders, np.maximum(np.rint(orders), 1))
+        return periods[is_harmonic.argmax(axis=1)] if len(periods) else periods
+
     def phases(self, time: Floats, wall_time: Floats) -> Floats:
         return np.where(self.is_seasonal, wall_time[:, None], time[:, None]) * self.frequencies
 

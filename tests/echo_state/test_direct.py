@@ -120,7 +120,9 @@ def test_a_backtest_forecast_sees_nothing_after_its_origin():
     folds, queries = Folds(*np.array([[0], [0], [50], [len(y)]])), queries_from(55, [1, 2, 9, 20])
     other = np.where(np.arange(len(y)) > 55, -1000 * adjusted.values, adjusted.values)
     (local, features), (other_local, other_features) = (
-        target.featuriser.features(adjusted, values, folds, np.zeros(4, np.int64), queries)
+        target.featuriser.features(
+            adjusted, values, folds, np.zeros(4, np.int64), queries, adjusted.at(queries.target)
+        )
         for values in (adjusted.values, other)
     )
     assert_allclose(other_local.forecast, local.forecast, rtol=1e-9)

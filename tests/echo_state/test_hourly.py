@@ -22,7 +22,7 @@ def prices():
 def forecasts(values, origins, leads):
     panel = Panel(bounds_of([len(values)]), np.arange(len(values)) * 1.0, values, values[:, :0])
     queries = Queries(origins, origins + leads, leads)
-    return hourly_forecasts(panel, values, np.empty((len(leads), 0)), queries, 24, 1.0)
+    return hourly_forecasts(panel, values, np.empty((len(leads), 1, 0)), queries, 24, 1.0)[:, 0]
 
 
 def test_each_time_of_day_has_its_own_weights(prices):

@@ -14,8 +14,8 @@ from skreservoir._typing import Floats, Ints
 
 N_OTHER_INPUTS = 1 + N_CLOCK_HANDS
 
-# The slowest unit has forgotten what came before this many steps.
-_MOST_FILLED = 128
+MEMORY_STEPS = 128
+"""The slowest unit has forgotten what came before."""
 
 
 def drive(rows: Prepared, X: Floats) -> tuple[Floats, Ints, Ints | slice]:
@@ -29,9 +29,13 @@ def drive(rows: Prepared, X: Floats) -> tuple[Floats, Ints, Ints | slice]:
     gaps = np.diff(panel.time, prepend=0)
     gaps[panel.bounds[:-1]] = 1
     if not (gaps > 1).any():
-        return _inputs(rows, X), panel.bounds, slice(None)
+        return (
+            inputs_at(rows, np.arange(len(X)), X, rows.events.is_holiday),
+            panel.bounds,
+            slice(None),
+        )
 
-    counts = np.clip(gaps, 1, _MOST_FILLED).astype(np.int64)
+    counts = np.clip(gaps, 1, MEMORY_STEPS).astype(np.int64)
     later, edges = np.repeat(np.arange(len(X)), counts), bounds_of(counts)
     steps, bounds = ranges(1 - counts, counts), edges[panel.bounds]
     full = panel.take(bounds, later, np.arange(panel.n_series))
@@ -41,8 +45,9 @@ def drive(rows: Prepared, X: Floats) -> tuple[Floats, Ints, Ints | slice]:
     line = rest[later] + share[:, None] * (rest[later - 1] - rest[later])
     line[np.ix_(steps < 0, rows.preparation.encoding.is_flag)] = 0
     places = Isolation.of(full, steps == 0, filled.cycles).places
-    return _inputs(filled, line + profiles[full.series, places]), bounds, edges[1:] - 1
+    X = line + profiles[full.series, places]
+    return inputs_at(filled, np.arange(len(X)), X, filled.events.is_holiday), bounds, edges[1:] - 1
 
 
-def _inputs(rows: Prepared, X: Floats) -> Floats:
-    return np.column_stack([X, 2 * rows.events.is_holiday, clock(rows.cycles, np.arange(len(X)))])
+def inputs_at(rows: Prepared, some: Ints, X: Floats, is_holiday: Floats) -> Floats:
+    return np.column_stack([X, 2 * is_holiday, clock(rows.cycles, some)])

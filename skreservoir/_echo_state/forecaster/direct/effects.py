@@ -6,10 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from skreservoir._echo_state.forecaster.direct.drive import drive
+from skreservoir._data.panel import bounds_of, ranges
+from skreservoir._echo_state.forecaster.direct.drive import MEMORY_STEPS, drive, inputs_at
 from skreservoir._features.isolation import dependence, huber_weights, noise_sizes
 from skreservoir._features.preparation import Prepared
 from skreservoir._features.tuning import TUNING
+from skreservoir._forecasting.backtest import Folds
 from skreservoir._reservoir import Readout, Reservoir
 from skreservoir._reservoir.evidence import SCEPTICISM, Evidence, evidence_ridge, ridge
 from skreservoir._saving.records import record
@@ -57,13 +59,39 @@ class Effects:
         parts[:, 0] += own
         return parts
 
+    def of_covariates(
+        self, rows: Prepared, folds: Folds, variants: list[tuple[Floats, Floats]]
+    ) -> Floats:
+        """After the cuts, for variants of X and of any holiday; up to a term that they share.
+
+        Only the last rows before the cuts are read, so a variant costs little.
+        """
+        static, n_ahead = (
+            rows.preparation.encoding.described(rows.panel)[0],
+            folds.stops - folds.cuts,
+        )
+        ahead = ranges(folds.cuts, n_ahead)
+        coef = np.repeat((static @ self.linear[1:, :, 0].T)[folds.series], n_ahead, axis=0)
+        terms = (_terms(is_holiday, X, rows.to_rest[ahead])[:, 1:] for X, is_holiday in variants)
+        effects = np.array([(each * coef).sum(axis=1) for each in terms])
+        if self.reservoir:
+            n_before = np.minimum(folds.cuts - folds.starts, MEMORY_STEPS)
+            before = ranges(folds.cuts - n_before, n_before)
+            inputs = inputs_at(rows, before, rows.X[before], rows.events.is_holiday[before])
+            states = self.reservoir.advance(inputs, bounds_of(n_before))
+            for effect, variant in zip(effects, variants, strict=True):
+                inputs = inputs_at(rows, ahead, *variant)
+                effect += self._outputs(inputs, bounds_of(n_ahead), states)[:, 0]
+        return effects
+
     def _shared(self, rows: Prepared, X: Floats, fit: Ints | int) -> Floats:
         panel, events, parts = rows.panel, rows.events, np.zeros((len(X), 2))
         if len(self.by_event):
             parts[:, 0] = (events.table @ self.by_event)[events.rows, fit]
             parts[:, 0] += (events.table @ self.by_rest)[events.rows, fit] * rows.to_rest
         static = rows.preparation.encoding.described(panel)[0]
-        terms = _terms(rows, X) * np.einsum("sd,tdf->sft", static, self.linear)[panel.series, fit]
+        terms = _terms(events.is_holiday, X, rows.to_rest)
+        terms *= np.einsum("sd,tdf->sft", static, self.linear)[panel.series, fit]
         parts[:, 0] += terms[:, 0]
         parts[:, 1] = terms[:, 1:].sum(axis=1)
         if self.reservoir:
@@ -75,10 +103,13 @@ class Effects:
         return parts
 
     def _responses(self, rows: Prepared, X: Floats) -> Floats:
-        assert self.reservoir is not None
         inputs, bounds, places = drive(rows, X)
+        return self._outputs(inputs, bounds)[places]
+
+    def _outputs(self, inputs: Floats, bounds: Ints, starts: Floats | None = None) -> Floats:
+        assert self.reservoir is not None
         readout = Readout(self.response.T, np.zeros(self.response.shape[1]))
-        return self.reservoir.predict(inputs, readout, bounds)[0][places]
+        return self.reservoir.predict(inputs, readout, bounds, starts)[0]
 
     def _own_events(self, rows: Prepared, errors: Floats, blocks: Ints | None) -> Floats:
         totals, n_days = _on_other_days(rows, errors, blocks)
@@ -90,7 +121,8 @@ def fit_effects(
 ) -> tuple[Effects, Floats]:
     """The effects, and the `parts` of `rows` by fits that left out each row's block."""
     panel, events, encoding = rows.panel, rows.preparation.events, rows.preparation.encoding
-    table, terms = (each.astype(np.float32) for each in (rows.events.table, _terms(rows, rows.X)))
+    table = rows.events.table.astype(np.float32)
+    terms = _terms(rows.events.is_holiday, rows.X, rows.to_rest).astype(np.float32)
     static, static_groups = encoding.described(panel)
     n_varied = min(1 + rows.X.shape[1], _MOST_INTERACTIONS // max(static.shape[1] - 1, 1))
     varied = terms[:, :n_varied, None] * panel.by_row(static[:, None, 1:].astype(np.float32))
@@ -135,9 +167,9 @@ def fit_effects(
     return replace(effects, **{name: getattr(effects, name)[..., :1] for name in arrays}), parts
 
 
-def _terms(rows: Prepared, X: Floats) -> Floats:
+def _terms(is_holiday: Floats, X: Floats, to_rest: Floats) -> Floats:
     """Any holiday, the covariates, and those times the season."""
-    return np.column_stack([rows.events.is_holiday, X, X * rows.to_rest[:, None]])
+    return np.column_stack([is_holiday, X, X * to_rest[:, None]])
 
 
 def _regression(

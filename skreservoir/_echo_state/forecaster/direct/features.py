@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -30,21 +32,43 @@ _MOST_SLOPES = 4
 
 
 @dataclass(frozen=True)
-class Adjusted:
-    """Rows with their effects: of events, of covariates and of the year, as columns of `parts`.
+class Ahead:
+    """What is known of the target of each query: as in `Adjusted`, `Prepared` and `EventRows`."""
 
-    `asked_parts` and `asked_X` are for the covariates that are asked about, which for fitted values
-    need not be those of the history.
-    """
+    parts: Floats
+    X: Floats
+    is_event: Bools
+    is_holiday: Floats
+
+    @classmethod
+    def stack(cls, variants: Sequence[Ahead]) -> Ahead:
+        """With a second axis over variants of the same queries."""
+        fields = zip(*(vars(each).values() for each in variants), strict=True)
+        return cls(*(np.stack(values, axis=1) for values in fields))
+
+    def take(self, queries: Any) -> Ahead:
+        return Ahead(*(values[queries] for values in vars(self).values()))
+
+
+@dataclass(frozen=True)
+class Adjusted:
+    """Rows with their effects: of events, of covariates and of the year, as columns of `parts`."""
 
     rows: Prepared
     parts: Floats
-    asked_parts: Floats
-    asked_X: Floats
 
     @property
     def values(self) -> Floats:
         return self.rows.values - self.parts.sum(axis=1)
+
+    def at(self, targets: Ints) -> Ahead:
+        rows, events = self.rows, self.rows.events
+        return Ahead(
+            self.parts[targets],
+            rows.X[targets],
+            events.keys[targets] >= 0,
+            events.is_holiday[targets],
+        )
 
 
 @record("direct_featuriser")
@@ -74,16 +98,18 @@ class Featuriser:
     leading: Leading
     profiles: tuple[Floats, ...] = ()
 
-    def adjusted(self, rows: Prepared, X: Floats | None = None) -> Adjusted:
+    def adjusted(self, rows: Prepared) -> Adjusted:
         effects = self.effects.parts(rows) if self.effects else np.zeros((len(rows.X), 2))
-        adjusted = with_year(rows, effects, self.year)
-        if X is None or not self.effects:
-            return adjusted
-        asked = np.column_stack([self.effects.parts(rows, X), adjusted.parts[:, YEAR]])
-        return replace(adjusted, asked_parts=asked, asked_X=X)
+        return with_year(rows, effects, self.year)
 
     def features(
-        self, adjusted: Adjusted, values: Floats, folds: Folds, fold: Ints, queries: Queries
+        self,
+        adjusted: Adjusted,
+        values: Floats,
+        folds: Folds,
+        fold: Ints,
+        queries: Queries,
+        known: Ahead,
     ) -> tuple[LocalForecast, Features]:
         """`queries` are in rows of the adjusted panel, sorted by their `fold` and origin."""
         rows, seasons, lengths = adjusted.rows, adjusted.rows.seasons, folds.stops - folds.starts
@@ -96,30 +122,31 @@ class Featuriser:
             seasons.at(panel.time),
         )
 
-        past, ahead = adjusted.parts[source], adjusted.asked_parts[target]
-        past_X, ahead_X = rows.X[:, self.main][source], adjusted.asked_X[target][:, self.main]
+        past, ahead = adjusted.parts[source], known.parts.copy()
+        past_X, ahead_X = rows.X[:, self.main][source], known.X[:, self.main]
         if self.effects:
             columns = own_columns(past, rows.events.is_holiday[source], past_X)
             isolation = Isolation.of(panel, windows.known, cycles)
             coef = own_coefficients(windows, isolation, columns, self.own_variance)
             kinds = np.eye(3)[[EVENTS, COVARIATES, EVENTS, *[COVARIATES] * len(self.main)]]
             own = (columns * panel.by_row(coef)) @ kinds
-            planned = own_columns(ahead, rows.events.is_holiday[target], ahead_X)
+            planned = own_columns(ahead, known.is_holiday, ahead_X)
             ahead += (planned * coef[fold]) @ kinds
             past += own
             windows = windows.with_y(windows.y - own.sum(axis=1))
         led: Floats = np.zeros((len(target), 0))
         if len(self.leading.coef):
-            effect, mean, unknown = self.leading.effects(
+            effect, means, unknown = self.leading.effects(
                 rows.panel, source, bounds, inside.origin, inside.lead
             )
             windows = windows.with_y(windows.y - effect)
+            mean = means.sum(axis=1)
             led = 0.5 * (mean[:, None] - windows.fading_means(effect, np.array([0.1]), inside))
         power = rows.scaling["power"][folds.series]
         local = local_forecast(windows, inside, seasons, cycles, self.profiles, power)
         if len(self.leading.coef):
             spread = np.hypot(local.spread, np.sqrt(2 / np.pi) * unknown)
-            local = replace(local, forecast=local.forecast + mean, spread=spread)
+            local = replace(local, forecast=local.forecast + mean, spread=spread, led=means)
 
         rate = np.array([1.5 / max(seasons.longest, 7)])
         changes = ahead - np.hstack([windows.fading_means(part, rate, inside) for part in past.T])
@@ -144,9 +171,7 @@ class Featuriser:
             clock(rows.cycles, target),
             clock(rows.cycles, queries.origin)[:, : 2 * (seasons.day > 1)],
         )
-        calendar = np.column_stack(
-            [*hands, rows.events.keys[target] >= 0, rows.events.is_holiday[target]]
-        )
+        calendar = np.column_stack([*hands, known.is_event, known.is_holiday])
         effects = changes / local.spread[:, None]
         risks = (
             *(np.ones(len(lead)), lead, lead**2, local.unrest, local.unrest * lead[:, None]),
@@ -171,14 +196,12 @@ class Featuriser:
         features = replace(features, risks=np.column_stack(risks).astype(np.float32))
         return replace(local, forecast=forecast), features
 
-    def hourly(self, adjusted: Adjusted, queries: Queries, alpha: float) -> Floats:
-        """The forecasts of the readouts by time of day, which weigh the effects afresh."""
-        rows, main, target = adjusted.rows, self.main[:_MOST_SLOPES], queries.target
+    def hourly(self, adjusted: Adjusted, queries: Queries, known: Ahead, alpha: float) -> Floats:
+        """The readouts by time of day, which weigh the effects afresh, for a stack of variants."""
+        rows, main = adjusted.rows, self.main[:_MOST_SLOPES]
         parts = np.flatnonzero(self.has_part[:YEAR])
         past = np.column_stack([rows.values, rows.X[:, main], adjusted.parts[:, parts]])
-        ahead = np.hstack(
-            [adjusted.asked_X[target][:, main], adjusted.asked_parts[target][:, parts]]
-        )
+        ahead = np.concatenate([known.X[..., main], known.parts[..., parts]], axis=2)
         return hourly_forecasts(rows.panel, past, ahead, queries, rows.seasons.day, alpha)
 
     @property
@@ -217,7 +240,7 @@ def with_year(rows: Prepared, effects: Floats, year: Year | None) -> Adjusted:
     parts = np.column_stack([effects, np.zeros(len(effects))])
     if year:
         parts[:, YEAR] = year.shape(rows.panel, rows.values - effects.sum(axis=1) - rows.seasonal)
-    return Adjusted(rows, parts, parts, rows.X)
+    return Adjusted(rows, parts)
 
 
 def own_columns(parts: Floats, is_holiday: Floats, X: Floats) -> Floats:

@@ -25,12 +25,12 @@ def hourly_forecasts(
 ) -> Floats:
     """The first column of `past` at each target, or NaN where too few days are known.
 
-    Its other columns are covariates, whose values at the targets are `ahead`. Rows lie on
-    consecutive steps up to each origin.
+    Its other columns are covariates, whose values at the targets are `ahead`. That and the result
+    have a second axis over variants of a query. Rows lie on consecutive steps up to each origin.
     """
     n_before = queries.origin - panel.bounds[panel.series[queries.origin]]
     n_days = np.minimum(n_before // day - 7, TUNING.hourly_days)
-    result, memories = np.full(len(n_days), np.nan), _memories(panel, past, day)
+    result, memories = np.full(ahead.shape[:2], np.nan), _memories(panel, past, day)
     usable = np.flatnonzero(n_days - queries.lead // day > _FEWEST_DAYS)
     usable = usable[np.argsort(n_days[usable])]
     for batch in batches(n_days[usable], BATCH_ROWS // 4):
@@ -62,8 +62,9 @@ def _forecasts(
     day: int,
     alpha: float,
 ) -> Floats:
-    """Arrays have an axis of queries and one of days ago, on which the query itself comes first."""
-    ago, lead = np.arange(n_days.max()), queries.lead[:, None]
+    """Arrays have an axis of queries and one of days ago, which begins with the variants."""
+    now, lead = slice(ahead.shape[1]), queries.lead[:, None]
+    ago = np.maximum(np.arange(1 - now.stop, n_days.max()), 0)
     origins = queries.origin[:, None] - day * np.minimum(ago, n_days[:, None] - 1)
     targets = origins + lead
     recent, daily, weekly = (
@@ -71,7 +72,7 @@ def _forecasts(
         for memory, period in zip(memories, (1, day, 7 * day), strict=True)
     )
     outcomes = past.take(targets, axis=0, mode="clip")
-    outcomes[:, 0, 1:] = ahead
+    outcomes[:, now, 1:] = ahead
     usual, covariates = daily[..., 0], np.nan_to_num(outcomes[..., 1:])
     y = outcomes[..., 0] - usual
     known = (targets <= queries.origin[:, None]) & (ago < n_days[:, None]) & ~np.isnan(y)
@@ -90,4 +91,5 @@ def _forecasts(
         fitted = (X @ np.linalg.solve(weighted @ X + penalty, weighted @ y[..., None]))[..., 0]
         sizes = np.abs(y - fitted)
         weights = recency / np.maximum(sizes / ((shares * sizes).sum(1, keepdims=True) + TINY), 0.5)
-    return np.where(known.sum(axis=1) >= _FEWEST_DAYS, usual[:, 0] + fitted[:, 0], np.nan)
+    has_days = known.sum(axis=1, keepdims=True) >= _FEWEST_DAYS
+    return np.where(has_days, usual[:, now] + fitted[:, now], np.nan)

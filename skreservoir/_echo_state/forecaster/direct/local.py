@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 from scipy.special import softmax
@@ -16,7 +16,7 @@ from skreservoir._features.outliers import find_anomalies
 from skreservoir._features.seasons import Cycle, Seasons
 from skreservoir._forecasting.combination import log_weights
 from skreservoir._smoothing.bank import Bank, Smoothing
-from skreservoir._typing import Floats
+from skreservoir._typing import Floats, Ints
 
 N_TRAITS = 6
 TRENDS = ("drift", "even", "recent_growth", "slope", "damped_trend")
@@ -50,6 +50,8 @@ class LocalForecast:
         The series less its seasons and shifts, and its one-step errors over their usual size.
     traits : ndarray of shape (n_windows, N_TRAITS)
         Numbers of about unit size that describe a window, such as the strength of its trend.
+    led : ndarray of shape (n_queries, n_past) or None
+        What each past covariate has added to the forecast.
     """
 
     forecast: Floats
@@ -63,6 +65,17 @@ class LocalForecast:
     adjusted: Floats
     innovations: Floats
     traits: Floats
+    led: Floats | None = None
+
+    def take(self, queries: Ints) -> LocalForecast:
+        names = "forecast", "spread", "height", "unrest", "doubt", "process"
+        return replace(
+            self,
+            departures={name: each[queries] for name, each in self.departures.items()},
+            regimes=self.regimes[:, queries],
+            led=None if self.led is None else self.led[queries],
+            **{name: getattr(self, name)[queries] for name in names},
+        )
 
 
 def local_forecast(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,15 +11,14 @@ from sklearn.utils.parallel import Parallel, delayed
 from skreservoir._data.history import Changes
 from skreservoir._data.panel import Panel, batches
 from skreservoir._echo_state.forecaster.direct.forecasts import TargetModel
-from skreservoir._echo_state.forecaster.direct.training import (
-    fit_target,
-)
+from skreservoir._echo_state.forecaster.direct.training import fit_target
 from skreservoir._echo_state.forecaster.settings import Settings, is_auto
+from skreservoir._forecasting.components import Components, Scenarios
 from skreservoir._forecasting.model import Context
 from skreservoir._forecasting.paths import Shocks
 from skreservoir._reservoir.blas import one_blas_thread
 from skreservoir._saving.records import record
-from skreservoir._typing import Floats
+from skreservoir._typing import Floats, Ints
 
 _SHARD_ROWS = 2**18
 
@@ -50,21 +50,31 @@ class DirectModel:
     def predictive(self, history: Panel, query: Panel) -> DirectPredictive:
         return DirectPredictive(self.targets, self._marginals(history, query, True), query)
 
-    @one_blas_thread()
+    def components(self, history: Panel, query: Panel, scenarios: Scenarios) -> Components:
+        n_past, year = history.past.shape[1], self.targets[0].preparation.seasons.year
+        parts = self._by_shard(
+            TargetModel.stages, history, query, lambda series: (scenarios.select(series), n_past)
+        )
+        return Components(np.stack(list(map(np.hstack, parts)), axis=-1), (year,) if year else ())
+
     def _marginals(self, history: Panel, query: Panel, with_bands: bool) -> list[np.ndarray]:
+        parts = self._by_shard(TargetModel.marginals, history, query, lambda _: (with_bands,))
+        return list(map(np.concatenate, parts))
+
+    @one_blas_thread()
+    def _by_shard(
+        self, method: Callable, history: Panel, query: Panel, others: Callable[[Ints], tuple]
+    ) -> list[list[np.ndarray]]:
+        """The results for each target and shard. `others` gives a shard's further arguments."""
         asked = np.flatnonzero(query.lengths)
         shards = [
             asked[run] for run in batches((history.lengths + query.lengths)[asked], _SHARD_ROWS)
         ]
         parallel = Parallel(self.n_jobs if len(shards) > 1 else 1, prefer="threads")
         return [
-            np.concatenate(
-                parallel(
-                    delayed(target.marginals)(
-                        _only(history.select(s), i), query.select(s), with_bands
-                    )
-                    for s in shards
-                )
+            parallel(
+                delayed(method)(target, _only(history.select(s), i), query.select(s), *others(s))
+                for s in shards
             )
             for i, target in enumerate(self.targets)
         ]

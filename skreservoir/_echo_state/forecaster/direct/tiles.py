@@ -7,7 +7,7 @@ from skreservoir._echo_state.forecaster.direct.windows import Queries
 from skreservoir._features.seasons import Seasons
 from skreservoir._features.tuning import TUNING
 from skreservoir._forecasting.backtest import Folds
-from skreservoir._typing import Floats, Ints
+from skreservoir._typing import Ints
 
 WINDOW_ROWS = 2048
 """The most rows from which profiles, smoothers and own effects are estimated."""
@@ -58,8 +58,8 @@ class Tiles:
         warm_up = np.where(self._ahead, 0, max_rows // 4)
         self.lengths = np.minimum(self._stop - first[heads], max_rows + warm_up)
 
-    def cut(self, batch: slice) -> tuple[Ints, Panel, Floats, Folds, Ints, Queries]:
-        """The query rows of some tiles; those tiles; and the regressors, folds, tile and queries.
+    def cut(self, batch: slice) -> tuple[Ints, Panel, Folds, Ints, Queries]:
+        """The query rows of some tiles; those tiles; and the folds, tile and queries.
 
         A row that its tile does not hold is added after the cut, as an unobserved row.
         """
@@ -90,4 +90,4 @@ class Tiles:
             self._ahead[batch], np.maximum(cuts - WINDOW_ROWS, bounds[:-1]), bounds[:-1]
         )
         folds = Folds(np.arange(len(cuts)), firsts, cuts, bounds[1:])
-        return rows, panel, query.X[rows], folds, tile, Queries(origin + bounds[tile], target, lead)
+        return rows, panel, folds, tile, Queries(origin + bounds[tile], target, lead)

@@ -14,6 +14,7 @@ from skreservoir._echo_state.forecaster.direct.effects import N_BLOCKS, fit_effe
 from skreservoir._echo_state.forecaster.direct.errors import ErrorProcess
 from skreservoir._echo_state.forecaster.direct.features import (
     Adjusted,
+    Ahead,
     Featuriser,
     own_columns,
     with_year,
@@ -128,7 +129,8 @@ def _backtest(
         asked = slice(*np.searchsorted(fold, [batch.start, batch.stop]))
         if asked.stop > asked.start:
             part = folds.take(batch), fold[asked] - batch.start, queries.take(asked)
-            tasks.append(delayed(featuriser.features)(adjusted, values, *part))
+            known = adjusted.at(queries.target[asked])
+            tasks.append(delayed(featuriser.features)(adjusted, values, *part, known))
     # The work is bounded, and sending the rows to other machines would cost more than it.
     results = Parallel(n_jobs if len(tasks) > 1 else 1, require="sharedmem")(tasks)
     forecast, spread, process = (
@@ -164,7 +166,10 @@ def _backtest(
     weight, smooth = 0.0, late[~intermittent[late]]
     if featuriser.reservoir and rows.seasons.day > 1 and len(smooth):
         some = smooth[spaced(len(smooth), min(len(smooth) // 8 + 1, _MOST_HOURLY_TRIALS))]
-        change = featuriser.hourly(adjusted, queries.take(some), alpha) - forecast[some]
+        known = Ahead.stack([adjusted.at(queries.target[some])])
+        change = (
+            featuriser.hourly(adjusted, queries.take(some), known, alpha)[:, 0] - forecast[some]
+        )
         change = bounded(np.nan_to_num(change) / spread[some])
         weight = earned_weight(errors[some], change, len(some) / 4)
     return readouts, Uncertainty.fit(*trials), weight if weight >= _LEAST_WEIGHT else 0.0
@@ -204,9 +209,6 @@ def _queries(
 
 def _reservoir(settings: Settings, n_inputs: int, automatic: dict[str, float]) -> Reservoir | None:
     values = settings.left_open(automatic | {"n_units": TUNING.n_units, "leak_rate": None})
-    for given in (settings.reservoir[name] for name in ("leak_rate", "reservoir_weights")):
-        if "n_units" in values and np.ndim(given):
-            values["n_units"] = np.shape(given)[-1]
     n_units = (settings.reservoir | values)["n_units"]
     if "leak_rate" in values:
         # From the slowest rate up to 1, which a third of the units have.
