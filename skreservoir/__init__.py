@@ -8,17 +8,22 @@ from skreservoir._echo_state.regressor import EchoStateRegressor
 from skreservoir._echo_state.regressor_cv import EchoStateRegressorCV
 from skreservoir._echo_state.transformer import ReservoirTransformer
 from skreservoir._latent_ode.forecaster import LatentODEForecaster
+from skreservoir._naive import SeasonalNaiveForecaster
 from skreservoir._ode_net.classifier import ODENetClassifier
+from skreservoir._pipeline import ForecastPipeline, make_forecast_pipeline
 
 __all__ = [
     "EchoStateClassifier",
     "EchoStateForecaster",
     "EchoStateRegressor",
     "EchoStateRegressorCV",
+    "ForecastPipeline",
     "LatentODEForecaster",
     "NVARTransformer",
     "ODENetClassifier",
     "ReservoirTransformer",
+    "SeasonalNaiveForecaster",
+    "make_forecast_pipeline",
 ]
 
 __version__ = "0.1.0"

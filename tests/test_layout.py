@@ -13,7 +13,7 @@ PACKAGE = Path(skreservoir.__file__).parent
 LAYERS = [
     {"__init__"},
     {"plot"},
-    {"model_selection", "metrics", "diagnostics"},
+    {"model_selection", "metrics", "diagnostics", "_pipeline", "_naive"},
     {"_echo_state"},
     {"_latent_ode"},
     {"_ode_net"},

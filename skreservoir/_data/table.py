@@ -128,6 +128,18 @@ def read_table(
     return Table(axis, others if has_others else None, n_rows, layout)
 
 
+def read_times(X: Any, y: Any, time_column: Hashable | None, series_columns: Any) -> Table:
+    """Find the series and the times alone. A lone column of numbers is no time here."""
+    X, y, keys = as_pandas(X), as_pandas(y), labels(series_columns)
+    if isinstance(X, pd.Series):
+        X = X.to_frame()
+    if isinstance(X, pd.DataFrame):
+        X = X.loc[:, X.columns.isin([time_column, date_column(X, but=keys), *keys])]
+    elif not isinstance(X, pd.Index) and np.ndim(X) == 2 and time_column is None:
+        X = np.empty((np.shape(X)[0], 0))
+    return read_table(X, y, time_column, keys, fitting=True)
+
+
 def numbered(table: Table, y: Any) -> Axis:
     """Equal steps for undated rows, numbered like y's rows if those count up by one."""
     first = first_label(y) or 0

@@ -1,15 +1,18 @@
 """Updates and quantiles through scikit-learn's wrappers, which pass on neither."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.compose import TransformedTargetRegressor
+from sklearn.base import BaseEstimator
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import FeatureUnion, Pipeline
 
+from skreservoir._compat import safe_indexing
 from skreservoir._forecasting.base import BaseForecaster
 from skreservoir._time.axis import as_pandas, is_time_index
 from skreservoir._typing import Floats, Ints
@@ -22,6 +25,8 @@ def last_step(estimator: Any, X: Any = None) -> tuple[Any, Any]:
     if _is_search(estimator):
         return last_step(estimator.best_estimator_, X)
     if isinstance(estimator, Pipeline):
+        if X is not None and hasattr(estimator, "_final_rows"):  # A ForecastPipeline.
+            return last_step(estimator[-1], estimator._final_rows(X))
         for step in () if X is None else _transformers(estimator):
             X = step.transform(X)
         return last_step(estimator[-1], X)
@@ -74,37 +79,103 @@ def with_times(X: Any, times: pd.Index | None) -> Any:
 
 
 def update(estimator: Any, X: Any, y: Any) -> None:
-    """Show later rows to every part of `estimator` that keeps a state."""
+    """Show later rows to every part of `estimator` that keeps a state, or else to none."""
+    with restored_on_error(estimator):
+        _update(estimator, X, y)
+
+
+def _update(estimator: Any, X: Any, y: Any) -> None:
     if isinstance(estimator, FrozenEstimator):
-        update(estimator.estimator, X, y)
+        _update(estimator.estimator, X, y)
     elif _is_search(estimator):
-        update(estimator.best_estimator_, X, y)
-    elif not _keeps_state(estimator):
+        _update(estimator.best_estimator_, X, y)
+    elif hasattr(estimator, "update"):
+        takes_y = "y" in inspect.signature(estimator.update).parameters
+        estimator.update(*((X, y) if takes_y else (X,)))
+    elif not keeps_state(estimator):
         return
     elif isinstance(estimator, Pipeline):
         for step in _transformers(estimator):
             transformed = step.transform(X)  # From the state before these rows.
-            update(step, X, y)
+            _update(step, X, y)
             X = transformed
-        update(estimator[-1], X, y)
+        _update(estimator[-1], X, y)
+    elif isinstance(estimator, ColumnTransformer):
+        for _, part, columns in estimator.transformers_:
+            if keeps_state(part) and np.size(rows := safe_indexing(X, columns, axis=1)):
+                _update(part, rows, y)
+    elif isinstance(estimator, FeatureUnion):
+        for _, part in estimator.transformer_list:
+            _update(part, X, y)
     elif isinstance(estimator, TransformedTargetRegressor):
         values = estimator.transformer_.transform(np.reshape(np.asarray(y), (len(y), -1)))
-        update(estimator.regressor_, X, np.reshape(np.asarray(values), np.shape(y)))
-    elif not hasattr(estimator, "update"):
-        raise ValueError(
-            f"Cannot update the estimators inside a {type(estimator).__name__}. Use refit=True."
-        )
-    elif "y" in inspect.signature(estimator.update).parameters:
-        estimator.update(X, y)
+        _update(estimator.regressor_, X, np.reshape(np.asarray(values), np.shape(y)))
     else:
-        estimator.update(X)
+        raise ValueError(
+            f"Cannot update the estimators inside a {type(estimator).__name__}. Fit again or, in "
+            "a backtest, use refit=True."
+        )
+
+
+@contextmanager
+def restored_on_error(estimator: Any) -> Iterator[None]:
+    """Put the attributes of all parts back if the block fails. Parts must rebind them."""
+    before = [(part, vars(part).copy()) for part in _parts(estimator)]
+    try:
+        yield
+    except BaseException:
+        for part, attributes in before:
+            part.__dict__ = attributes
+        raise
+
+
+def parameters_named(estimator: Any, *names: str) -> list[list[Any]]:
+    """For each name, the values that it has in `estimator` and its parts, the last step first."""
+    parts = [last_step(estimator)[0], *_parts(estimator)]
+    return [
+        [vars(part)[name] for part in parts if name in getattr(part, "__dict__", ())]
+        for name in names
+    ]
 
 
 def frozen_states(estimator: Any) -> list[Any]:
     """The parts of `estimator` that keep a state, but that ``fit`` would leave as they are."""
-    parts = [estimator, *estimator.get_params().values()]
-    frozen = [part.estimator for part in parts if isinstance(part, FrozenEstimator)]
-    return [part for part in frozen if _keeps_state(part)]
+    frozen = [part.estimator for part in _parts(estimator) if isinstance(part, FrozenEstimator)]
+    return [part for part in frozen if keeps_state(part)]
+
+
+def keeps_state(estimator: Any) -> bool:
+    return any(
+        hasattr(type(part), "update") and hasattr(part, "update") for part in _parts(estimator)
+    )
+
+
+def is_skipped(step: Any) -> bool:
+    return step is None or isinstance(step, str)
+
+
+def _parts(estimator: Any) -> Iterator[Any]:
+    """`estimator`, and all those inside it, fitted or not. ``get_params`` has only the latter."""
+    if not hasattr(estimator, "fit") or isinstance(estimator, type):
+        return
+    yield estimator
+    for value in getattr(estimator, "__dict__", {}).values():
+        if isinstance(value, BaseEstimator):
+            yield from _parts(value)
+        elif isinstance(value, list | tuple) and value and _is_named_step(value[0]):
+            for named in filter(_is_named_step, value):
+                yield from _parts(named[1])
+
+
+def _is_named_step(value: Any) -> bool:
+    return (
+        isinstance(value, tuple | list)
+        and len(value) > 1
+        and (
+            hasattr(value[1], "fit")
+            or (is_skipped(value[1]) and value[1] in (None, "passthrough", "drop"))
+        )
+    )
 
 
 def _is_search(estimator: Any) -> bool:
@@ -112,10 +183,5 @@ def _is_search(estimator: Any) -> bool:
     return not hasattr(estimator, "update") and hasattr(estimator, "best_estimator_")
 
 
-def _keeps_state(estimator: Any) -> bool:
-    parts = [estimator, *estimator.get_params().values()]
-    return any(hasattr(part, "fit") and hasattr(part, "update") for part in parts)
-
-
 def _transformers(pipeline: Pipeline) -> list[Any]:
-    return [step for _, step in pipeline.steps[:-1] if step not in (None, "passthrough")]
+    return [step for _, step in pipeline.steps[:-1] if not is_skipped(step)]

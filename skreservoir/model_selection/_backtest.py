@@ -13,7 +13,7 @@ from sklearn.model_selection import TimeSeriesSplit, check_cv
 from sklearn.utils.parallel import Parallel, delayed
 
 from skreservoir._compat import safe_indexing
-from skreservoir._data.table import labels, numbered
+from skreservoir._data.table import labels, numbered, read_times
 from skreservoir._data.targets import Targets
 from skreservoir._forecasting import wrappers
 from skreservoir._forecasting.base import BaseForecaster
@@ -24,7 +24,6 @@ from skreservoir.model_selection._split import (
     Fold,
     PanelTimeSeriesSplit,
     folds_by_time,
-    read_times,
 )
 
 
@@ -134,13 +133,10 @@ def _named(parameter: str, estimator: Any, cv: Any, X: Any, y: Any) -> Any:
     """The columns or levels that the splitter, or else a forecaster, names in `parameter`."""
     if getattr(cv, parameter, None) is not None:
         return getattr(cv, parameter)
-    params = estimator.get_params() | wrappers.last_step(estimator)[0].get_params()
     present = list(getattr(X, "columns", range(np.shape(X)[1]) if np.ndim(X) == 2 else ()))
     for index in (X, getattr(X, "index", None), getattr(y, "index", None)):
         present += index.names if isinstance(index, pd.Index) else []
-    named = [
-        value for name, value in params.items() if name.endswith(parameter) and value is not None
-    ]
+    named = [v for v in wrappers.parameters_named(estimator, parameter)[0] if v is not None]
     return next((value for value in named if set(labels(value)) <= set(present)), None)
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import TimeSeriesSplit
 
-from skreservoir._data.table import Table, labels, read_table
-from skreservoir._time.axis import Axis, as_pandas, date_column
+from skreservoir._data.table import read_times
+from skreservoir._time.axis import Axis
 from skreservoir._typing import Ints
 
 Fold = tuple[Ints, Ints]
@@ -86,18 +86,6 @@ class PanelTimeSeriesSplit(TimeSeriesSplit):
                 "index, or split undated rows with TimeSeriesSplit."
             )
         return folds_by_time(self, axis, y)
-
-
-def read_times(X: Any, y: Any, time_column: Hashable | None, series_columns: Any) -> Table:
-    """Find the series and the times alone. A lone column of numbers is no time here."""
-    X, y, keys = as_pandas(X), as_pandas(y), labels(series_columns)
-    if isinstance(X, pd.Series):
-        X = X.to_frame()
-    if isinstance(X, pd.DataFrame):
-        X = X.loc[:, X.columns.isin([time_column, date_column(X, but=keys), *keys])]
-    elif not isinstance(X, pd.Index) and np.ndim(X) == 2 and time_column is None:
-        X = np.empty((np.shape(X)[0], 0))
-    return read_table(X, y, time_column, keys, fitting=True)
 
 
 def folds_by_time(splitter: TimeSeriesSplit, axis: Axis, y: Any) -> Iterator[Fold]:

@@ -86,6 +86,12 @@ CASES = {
         lambda: sr.LatentODEForecaster(dynamics="mlp", encoder_units=4, **ODE),
         wave,
     ),
+    "seasonal_naive": (lambda: sr.SeasonalNaiveForecaster(series_columns="shop"), long_table),
+    # Its steps are our own, since a file of scikit-learn's holds for one release of that alone.
+    "forecast_pipeline": (
+        lambda: sr.make_forecast_pipeline(sr.NVARTransformer(), sr.SeasonalNaiveForecaster()),
+        shops,
+    ),
     "ode_net": (lambda: sr.ODENetClassifier(latent_dim=4, max_iter=2), labelled),
     "image_ode_net": (
         lambda: sr.ODENetClassifier(latent_dim=4, max_iter=2, image_shape=(4, 4)),

@@ -32,6 +32,13 @@ def load(version, name):
     return content, [each.category for each in caught]
 
 
+def settings(model):
+    """The parameters, with those of any inner estimators in place of the estimators."""
+    params = model.get_params()
+    return {k: v for k, v in params.items() if k != "steps" and not hasattr(v, "fit")}
+
+
+CLASSES = [name for name in skreservoir.__all__ if name[0].isupper()]
 DEFAULTS_OF_FORMAT_1 = {
     "regressor": {
         "leak_rate": 1,
@@ -59,7 +66,7 @@ def test_a_model_saved_by_an_earlier_release_opens_whole(version, name):
     (model, expected), warned = load(version, name)
     assert vars(model).keys() == vars(fitted(name)).keys()
     defaults = DEFAULTS_OF_FORMAT_1.get(name, {}) if version == 1 else {}
-    assert model.get_params() == fitted(name).get_params() | defaults
+    assert settings(model) == settings(fitted(name)) | defaults
     if warned:
         assert (warned, hasattr(model, "forecast")) == ([RetrainedWarning], True)
         _, (X, y), _ = cases.split(name)
@@ -157,13 +164,13 @@ def test_a_subclass_is_saved_as_itself():
     assert type(pickle.loads(pickle.dumps(Subclass()))) is Subclass
 
 
-@pytest.mark.parametrize("name", skreservoir.__all__)
+@pytest.mark.parametrize("name", CLASSES)
 def test_the_source_of_a_public_class_can_be_read(name):
     assert inspect.getsource(getattr(skreservoir, name)).startswith(f"class {name}(")
 
 
 def test_every_estimator_has_a_case():
-    assert {type(make()).__name__ for make, _ in cases.CASES.values()} == set(skreservoir.__all__)
+    assert {type(make()).__name__ for make, _ in cases.CASES.values()} == set(CLASSES)
 
 
 @pytest.mark.parametrize("name", cases.CASES)
