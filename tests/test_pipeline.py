@@ -152,6 +152,7 @@ def test_each_method_answers_as_the_bare_forecaster(indexed):
                 getattr(m, method)(3, x, series="c") for m, x in ((pipeline, given), (bare, logged))
             )
             assert_frame_equal(pd.DataFrame(ours), pd.DataFrame(theirs))
+        assert_allclose(pipeline.explain(3, given), bare.explain(3, logged))
     assert joblib.hash(pipeline) == before
 
 

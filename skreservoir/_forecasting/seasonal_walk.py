@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from skreservoir._data.history import Changes
-from skreservoir._data.panel import Panel
+from skreservoir._data.panel import Panel, bounds_of, ranges
+from skreservoir._forecasting.components import Components, Scenarios
 from skreservoir._forecasting.paths import Shocks
 from skreservoir._jit import kernel
 from skreservoir._saving.records import record
@@ -29,6 +30,17 @@ class SeasonalWalk:
 
     def predict(self, history: Panel, query: Panel) -> Floats:
         return _repeated(history, self._sources(history, query)[0])
+
+    def components(self, history: Panel, query: Panel, scenarios: Scenarios) -> Components:
+        """The level is the mean of the season that is repeated."""
+        lengths = self.lag * np.sign(query.lengths)
+        season = replace(
+            query, bounds=bounds_of(lengths), time=ranges(history.last_time + 1, lengths)
+        )
+        level = query.by_row(season.mean(self.predict(history, season)))
+        seasons = (float(self.lag),) if self.lag > 1 else ()
+        n_stages = len(seasons) + 1 + history.past.shape[1] + len(scenarios.keeps)
+        return Components(np.array([level, *[self.predict(history, query)] * n_stages]), seasons)
 
     def predictive(self, history: Panel, query: Panel) -> WalkPredictive:
         sources, is_seasonal = self._sources(history, query)

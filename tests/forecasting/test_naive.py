@@ -85,6 +85,15 @@ def test_quantiles_and_paths_are_those_of_a_seasonal_random_walk():
     assert_array_equal(model.sample(9, n_paths=20_000), paths[:9])
 
 
+@pytest.mark.parametrize(("freq", "lag"), [("D", 7), ("W", 52)])
+def test_the_explanation_is_the_last_seasons_mean_and_shape(freq, lag):
+    y = noise(pd.date_range("2020", periods=120, freq=freq))
+    parts = SeasonalNaiveForecaster().fit(y.to_frame("price"), y).explain(5)
+    assert_allclose(parts.pop("level"), y[-lag:].mean())
+    assert_allclose(parts.pop(f"season_{lag}"), y[-lag:][:5] - y[-lag:].mean())
+    assert_allclose(parts, 0, atol=1e-9)
+
+
 def test_returns_are_repeated_and_given_bounds_hold():
     y = pd.Series(np.resize([4.0, 0, 7, 3, 9], 200), pd.date_range("2024", periods=200))
     y.iloc[-3] = -2
