@@ -11,6 +11,7 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import TimeSeriesSplit, check_cv
 from sklearn.utils.parallel import Parallel, delayed
+from tqdm import tqdm
 
 from skreservoir._compat import safe_indexing
 from skreservoir._data.table import labels, numbered, read_times
@@ -36,6 +37,17 @@ class _Round(NamedTuple):
     step: Ints
 
 
+class _CountedParallel(Parallel):
+    """Moves a bar as tasks finish. Not every backend can hand back its results one by one."""
+
+    def __init__(self, progress: tqdm, n_jobs: int | None) -> None:
+        super().__init__(n_jobs)
+        self.progress = progress
+
+    def print_progress(self) -> None:
+        self.progress.update(self.n_completed_tasks - self.progress.n)
+
+
 def backtest(
     estimator: Any,
     X: Any,
@@ -45,6 +57,7 @@ def backtest(
     refit: bool = True,
     quantiles: Sequence[float] | None = None,
     n_jobs: int | None = None,
+    verbose: int = 0,
 ) -> pd.DataFrame:
     """Forecast each test fold from the data before it, and list the results beside the actuals.
 
@@ -67,6 +80,8 @@ def backtest(
         Levels to forecast as well. The estimator, or its last step, needs ``predict_quantiles``.
     n_jobs : int, optional
         The number of folds that are trained at once, when `refit` is True.
+    verbose : int or bool, default=0
+        Whether to show a bar that counts the finished folds, on standard error.
 
     Returns
     -------
@@ -92,6 +107,8 @@ def backtest(
     """
     if not isinstance(refit, bool | np.bool_):
         raise ValueError(f"refit must be True or False, not {refit!r}.")
+    if not isinstance(verbose, Integral | np.bool_) or verbose < 0:
+        raise ValueError(f"verbose must be True, False or a whole number from 0, not {verbose!r}.")
     if y is None:
         raise ValueError("y is None. For a series alone, call backtest(estimator, y.index, y).")
     y = as_pandas(y)
@@ -108,13 +125,19 @@ def backtest(
     if not rounds:
         raise ValueError("cv gave no folds. A generator can be used once only: pass a list.")
 
-    if is_frozen:
-        results = [_run(_caught_up(estimator, X, y, axis, rounds[0]), X, y, rounds, levels, True)]
-    else:
-        jobs = [[each] for each in rounds] if refit else [rounds]
-        results = Parallel(n_jobs)(
-            delayed(_run)(clone(estimator), X, y, job, levels) for job in jobs
-        )
+    with tqdm(total=len(rounds), desc="Backtest", unit="fold", disable=not verbose) as progress:
+        if refit and not is_frozen:
+            results = _CountedParallel(progress, n_jobs)(
+                delayed(_run)(clone(estimator), X, y, each, levels, True) for each in rounds
+            )
+        else:
+            model = _caught_up(estimator, X, y, axis, rounds[0]) if is_frozen else clone(estimator)
+            if is_frozen:
+                rounds[0] = rounds[0]._replace(train=rounds[0].train[:0])
+            results = []
+            for each in rounds:
+                results.append(_run(model, X, y, each, levels, not (is_frozen or results)))
+                progress.update()
     test = np.concatenate([each.test for each in rounds])
     cutoff = np.concatenate([each.cutoff for each in rounds])
     rows = {
@@ -198,23 +221,14 @@ def _rounds(folds: Iterable[Fold], axis: Axis, refit: bool) -> Iterator[_Round]:
         yield _Round(train, test, cutoff, steps[test] - steps[cutoff])
 
 
-def _run(
-    estimator: Any,
-    X: Any,
-    y: Any,
-    rounds: list[_Round],
-    levels: list[float],
-    is_fitted: bool = False,
-) -> Floats:
-    results = []
-    for number, (train, test, _, steps) in enumerate(rounds):
-        if number == 0 and not is_fitted:
-            estimator.fit(safe_indexing(X, train), safe_indexing(y, train))
-        elif number and len(train):
-            wrappers.update(estimator, safe_indexing(X, train), safe_indexing(y, train))
-        times = None if isinstance(y, np.ndarray) else y.index[test]
-        results.append(wrappers.forecast(estimator, safe_indexing(X, test), levels, times, steps))
-    return np.concatenate(results)
+def _run(estimator: Any, X: Any, y: Any, fold: _Round, levels: list[float], fit: bool) -> Floats:
+    train, test, _, steps = fold
+    if fit:
+        estimator.fit(safe_indexing(X, train), safe_indexing(y, train))
+    elif len(train):
+        wrappers.update(estimator, safe_indexing(X, train), safe_indexing(y, train))
+    times = None if isinstance(y, np.ndarray) else y.index[test]
+    return wrappers.forecast(estimator, safe_indexing(X, test), levels, times, steps)
 
 
 def _steps(axis: Axis, order: Ints) -> Ints:

@@ -212,3 +212,15 @@ def test_misaligned_or_missing_y_is_refused(X, y):
         backtest(Ridge(), X[::-1], y)
     with pytest.raises(ValueError, match=r"y\.index, y"):
         backtest(Ridge(), y, None)
+
+
+@pytest.mark.parametrize(("refit", "n_jobs"), [(True, None), (True, 2), (False, None)])
+def test_progress_counts_the_folds_and_changes_no_result(X, y, refit, n_jobs, capsys):
+    quiet = backtest(Drift(), X, y, cv=3, refit=refit)
+    assert not any(capsys.readouterr())
+    with joblib.parallel_config(backend="threading"):
+        shown = backtest(Drift(), X, y, cv=3, refit=refit, n_jobs=n_jobs, verbose=True)
+    assert "3/3" in capsys.readouterr().err
+    pd.testing.assert_frame_equal(shown, quiet)
+    with pytest.raises(ValueError, match="verbose must be"):
+        backtest(Drift(), X, y, verbose="yes")
