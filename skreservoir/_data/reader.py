@@ -72,7 +72,7 @@ class PanelReader(Estimator):
             warnings.warn(
                 f"{history.panel.n_series - self.history_.panel.n_series} series of X were not in "
                 "training, and are scored as new series with no history. To score forecasts from "
-                "a series' own past, split by date with cv=PanelTimeSeriesSplit().",
+                f"a series' own past, split by date with {history.timeline.split_advice()}.",
                 UnseenValueWarning,
                 stacklevel=3,
             )

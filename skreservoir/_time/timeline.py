@@ -93,9 +93,16 @@ class Timeline:
         if (positions < 0).any():
             raise ValueError(
                 f"Unknown series {ids[positions < 0][:5].tolist()}. "
-                "Pass their history to update first or, in a search, use cv=PanelTimeSeriesSplit()."
+                f"Pass their history to update first or, in a search, use {self.split_advice()}."
             )
         return positions
+
+    def split_advice(self) -> str:
+        """Without the keys, the splitter would test a series that starts late before its start."""
+        keys, time = list(self.names[:-1]), self.names[-1]
+        names = [f"series_columns={keys}"] * (None not in keys)
+        names += [f"time_column={time!r}"] * (time is not None)
+        return f"`cv=PanelTimeSeriesSplit({', '.join(names)})` from skreservoir.model_selection"
 
     def between_steps(self, axis: Axis, steps: Floats) -> Bools:
         """The rows that lie on no step, strays on a closed day or hour aside."""

@@ -20,9 +20,17 @@ from sklearn.model_selection import (
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from skreservoir import EchoStateForecaster, EchoStateRegressor, EchoStateRegressorCV, metrics
+from skreservoir import (
+    EchoStateForecaster,
+    EchoStateRegressor,
+    EchoStateRegressorCV,
+    SeasonalNaiveForecaster,
+    metrics,
+    model_selection,
+)
 from skreservoir.exceptions import UnseenValueWarning
 from skreservoir.model_selection import backtest
+from tests.forecasting.sales import sales
 from tests.forecasting.series import fit, panel, promoted, weekly
 
 
@@ -147,6 +155,24 @@ def advice_of(call):
     with pytest.raises(ValueError, match="`") as error:
         call()
     return re.search("`(.*)`", str(error.value))[1]
+
+
+@pytest.mark.parametrize("form", ["dates", "day numbers", "index", "unnamed index"])
+def test_the_advice_on_series_that_the_default_folds_hold_out_works(form):
+    X, y = sales()
+    X = X[(X["store"] != "c") | (X["date"] > "2024-02-10")]  # A store that opens late.
+    y, model = y[X.index], SeasonalNaiveForecaster(series_columns="store", time_column="date")
+    if form == "day numbers":
+        X = X.assign(date=X["date"].dt.day_of_year)
+    elif "index" in form:
+        X, model = X.set_index(["store", "date"]), SeasonalNaiveForecaster()
+        X = X.rename_axis([None, None]) if form == "unnamed index" else X
+        y = y.set_axis(X.index)
+    settings = {"scoring": "neg_mean_absolute_error", "error_score": "raise"}
+    search = GridSearchCV(model, {"season_length": [1, 7]}, **settings)
+    advice = advice_of(lambda: search.fit(X, y))
+    eval(f"search.set_params({advice})", vars(model_selection) | {"search": search})
+    assert search.fit(X, y).best_params_ == {"season_length": 7}
 
 
 @pytest.mark.parametrize(
