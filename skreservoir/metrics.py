@@ -1,28 +1,29 @@
 """Forecast errors that scikit-learn lacks, and scorers for a y with unobserved values.
 
 Every metric skips the places where ``y_true`` is NaN. With joint targets, or the index of a
-panel, it is worked out for each target of each series and then averaged.
+panel, it is worked out for each target of each series and then averaged. WAPE and the quantile
+loss take the series of a panel together.
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.exceptions import UndefinedMetricWarning
-from sklearn.metrics import mean_absolute_error, root_mean_squared_error
+from sklearn.metrics import mean_absolute_error, mean_pinball_loss, root_mean_squared_error
 from sklearn.utils import check_scalar
 
-from skreservoir._compat import Scorer
+from skreservoir._compat import Scorer, check_sample_weight
 from skreservoir._data.panel import Panel
 from skreservoir._data.selection import rows_up_to
 from skreservoir._data.targets import in_order_of
 from skreservoir._forecasting import wrappers
-from skreservoir._forecasting.base import BaseForecaster
+from skreservoir._forecasting.base import DEFAULT_QUANTILES, BaseForecaster, quantile_levels
 from skreservoir._time.axis import Axis, time_level_of
 from skreservoir._time.timeline import Timeline
 from skreservoir._typing import Floats, Ints
@@ -30,14 +31,19 @@ from skreservoir._typing import Floats, Ints
 __all__ = [
     "coverage",
     "mae_scorer",
+    "make_coverage_scorer",
     "make_forecast_scorer",
     "make_mase_scorer",
+    "make_quantile_loss_scorer",
     "mase",
     "nrmse",
     "nrmse_scorer",
+    "quantile_loss",
     "rmse_scorer",
     "smape",
     "smape_scorer",
+    "wape",
+    "wape_scorer",
 ]
 
 
@@ -129,6 +135,76 @@ def nrmse(y_true: ArrayLike, y_pred: ArrayLike) -> float:
     return _mean_ratio(np.sqrt(squared_errors), np.sqrt(variance.to_numpy()))
 
 
+def wape(y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
+    """Weighted absolute percentage error: the sum of ``|y - f|`` over the sum of ``|y|``.
+
+    The sums run over all series of a panel, so the large ones count most, and one without sales
+    still counts. A target whose actual values are all 0 is left out with a warning.
+
+    Parameters
+    ----------
+    y_true, y_pred : array-like of shape (n_rows,) or (n_rows, n_targets)
+        Actual values and their forecasts.
+    sample_weight : array-like of shape (n_rows,), optional
+        The weight of each row in both sums, such as its price.
+
+    Returns
+    -------
+    float
+        A fraction, as in scikit-learn's MAPE. Forecasting 0 throughout gives 1.
+
+    Examples
+    --------
+    >>> wape([0, 2, 6], [1, 2, 5])
+    0.25
+    """
+    actual, forecast = _aligned(y_true, y_pred=y_pred)
+    weights = check_sample_weight(sample_weight, actual)[:, None]
+    together = np.zeros(len(actual), np.int64)
+    errors, sizes = (_means(weights * np.abs(v), together, 1) for v in (actual - forecast, actual))
+    return _mean_ratio(errors, sizes, "their actual values are all 0")
+
+
+def quantile_loss(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    quantiles: Sequence[float],
+    *,
+    sample_weight: ArrayLike | None = None,
+) -> float:
+    """The pinball loss, averaged over the levels and over the rows of all series.
+
+    At level q, each unit that the forecast falls short costs q, and each unit over costs 1 - q.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_rows,) or (n_rows, n_targets)
+        Actual values.
+    y_pred : array-like of shape (n_rows, n_quantiles) or (n_rows, n_targets, n_quantiles)
+        As from ``predict_quantiles`` or ``forecast_quantiles``.
+    quantiles : sequence of float
+        The level of each column of `y_pred`.
+    sample_weight : array-like of shape (n_rows,), optional
+        The weight of each row.
+
+    Returns
+    -------
+    float
+        In the units of y. For the median alone, it is half the mean absolute error.
+
+    Examples
+    --------
+    >>> quantile_loss([10], [[6, 18]], quantiles=[0.25, 0.75])
+    1.5
+    """
+    levels = quantile_levels(quantiles)
+    losses = [
+        _on_observed(y_true, values, mean_pinball_loss, sample_weight, alpha=level)
+        for level, values in zip(levels, _by_level(y_true, y_pred, levels), strict=True)
+    ]
+    return float(np.mean(losses))
+
+
 def coverage(y_true: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> float:
     """The share of actual values that lie in their interval, ends included.
 
@@ -208,27 +284,76 @@ def make_mase_scorer(
     return _ForecastScorer(_mase_of_fold, -1, {"y": y, "season_length": season_length})
 
 
-# Saved searches name this class and the two functions below it.
+def make_quantile_loss_scorer(
+    quantiles: Sequence[float] = DEFAULT_QUANTILES,
+) -> Callable[..., float]:
+    """Make a scorer for minus the :func:`quantile_loss` of the estimator's ``predict_quantiles``.
+
+    Parameters
+    ----------
+    quantiles : float or sequence of float, default=(0.1, 0.5, 0.9)
+        Levels strictly between 0 and 1. To choose a model for ordering, give the service level.
+
+    Returns
+    -------
+    callable
+        A value for ``scoring`` in ``GridSearchCV`` and ``cross_validate``.
+    """
+    return _ForecastScorer(quantile_loss, -1, {"quantiles": quantile_levels(quantiles).tolist()})
+
+
+def make_coverage_scorer(level: float = 0.8) -> Callable[..., float]:
+    """Make a scorer for minus the distance between an interval's :func:`coverage` and its level.
+
+    It returns ``-abs(coverage - level)``, and not the coverage, by which the widest interval would
+    win a search. So 0 is best, and -0.05 means that an 80% interval covered 75% or 85%. It does
+    not reward a narrow interval, as :func:`make_quantile_loss_scorer` does.
+
+    Parameters
+    ----------
+    level : float, default=0.8
+        The share that the central interval should cover: 0.8 is from quantile 0.1 to 0.9.
+
+    Returns
+    -------
+    callable
+        A value for ``scoring`` in ``GridSearchCV`` and ``cross_validate``.
+    """
+    if not isinstance(level, Real) or not 0 < level < 1:
+        raise ValueError(f"level must be a share between 0 and 1, such as 0.8, but is {level!r}.")
+    quantiles = [round((1 + side * level) / 2, 15) for side in (-1, 1)]
+    return _ForecastScorer(_coverage_error, -1, {"quantiles": quantiles})
+
+
+# Saved searches name this class and the three functions below it that score.
 class _ForecastScorer(Scorer):
     """Asks a forecaster for the times of y, and scores under the labels that it learned."""
 
     def _score(
         self, method_caller: Any, estimator: Any, X: Any, y_true: Any, **kwargs: Any
     ) -> float:
-        model = wrappers.last_step(estimator)[0]
-        if not isinstance(model, BaseForecaster) or not _is_pandas(y_true):
-            y_true = in_order_of(getattr(model, "target_names_", None), y_true)
+        if self._score_func in (quantile_loss, _coverage_error):
+            method_caller = self._quantiles
+        forecaster = wrappers.inner_forecaster(estimator)[0]
+        if not isinstance(forecaster, BaseForecaster) or not _is_pandas(y_true):
+            y_true = in_order_of(getattr(forecaster, "target_names_", None), y_true)
             return super()._score(method_caller, estimator, X, y_true, **kwargs)
-        history, rows = model.history_, wrappers.last_step(estimator, X)[1]
+        history, (model, rows) = forecaster.history_, wrappers.last_step(estimator, X)
         rows = wrappers.with_times(rows, y_true.index)
         y_true = y_true if history.targets.flat else in_order_of(history.targets.names, y_true)
-        if not _has_times(y_true) and model._locate(rows).axis is not None:
-            query = model._given_rows(rows)
-            y_true = y_true.set_axis(_as_times(query.index()[query.rows]))
-            if self._score_func is _mase_of_fold:
-                y = history.targets.like_y(_as_times(history.index()), history.panel.y)
-                return -_mase_of_fold(y_true, model.predict(rows), **self._kwargs | {"y": y})
-        return super()._score(_predict, model, rows, y_true, **kwargs)
+        if not _has_times(y_true):
+            inner_rows = wrappers.inner_forecaster(model, rows)[1]
+            if forecaster._locate(inner_rows).axis is not None:
+                query = forecaster._given_rows(inner_rows)
+                y_true = y_true.set_axis(_as_times(query.index()[query.rows]))
+                if self._score_func is _mase_of_fold:
+                    y = history.targets.like_y(_as_times(history.index()), history.panel.y)
+                    return -_mase_of_fold(y_true, model.predict(rows), **self._kwargs | {"y": y})
+        ask = method_caller if method_caller == self._quantiles else _predict
+        return super()._score(ask, model, rows, y_true, **kwargs)
+
+    def _quantiles(self, estimator: Any, _method: Any, X: Any, **_: Any) -> Floats:
+        return wrappers.forecast(estimator, X, self._kwargs["quantiles"], with_points=False)
 
 
 def _as_times(index: pd.Index) -> pd.Index:
@@ -255,6 +380,11 @@ def _on_observed(
         if observed.any():
             scores.append(metric(actual[observed, target], forecast[observed, target], **kwargs))
     return float(np.mean(scores))
+
+
+def _coverage_error(y_true: ArrayLike, y_pred: ArrayLike, quantiles: Sequence[float]) -> float:
+    lower, upper = _by_level(y_true, y_pred, np.asarray(quantiles))
+    return abs(coverage(y_true, lower, upper) - (quantiles[1] - quantiles[0]))
 
 
 def _mase_of_fold(y_true: Any, y_pred: ArrayLike, y: Any, season_length: int) -> float:
@@ -316,6 +446,27 @@ def _aligned(y_true: Any, **others: Any) -> list[Floats]:
         if (np.isnan(array) & ~np.isnan(actual)).any():
             raise ValueError(f"{name} is NaN where y_true is observed. Leave those rows out.")
     return arrays
+
+
+def _by_level(y_true: Any, y_pred: Any, levels: Floats) -> list[Any]:
+    """The forecasts at each level, shaped like `y_true` and with any labels that they have."""
+    if isinstance(y_pred, pd.DataFrame):
+        given = y_pred.columns.get_level_values(-1)
+        if given.dtype.kind == "f":
+            if absent := [level for level in levels.tolist() if level not in given]:
+                raise ValueError(f"y_pred has no column for the quantiles {absent}. Forecast them.")
+            parts = [y_pred.loc[:, given == level] for level in levels]
+            return [p.droplevel(-1, axis=1) if p.columns.nlevels > 1 else p for p in parts]
+    values, shape = _columns(y_pred), (*_columns(y_true).shape, len(levels))
+    if len(values) != shape[0] or values.size != np.prod(shape):
+        raise ValueError(
+            f"y_pred has shape {values.shape}, but needs a value for each of {shape[0]} rows, "
+            f"{shape[1]} target(s) and {len(levels)} quantile(s)."
+        )
+    parts = list(np.moveaxis(values.reshape(shape), -1, 0))
+    if not (_is_pandas(y_pred) and _is_pandas(y_true)):
+        return parts
+    return [pd.DataFrame(part, y_pred.index, getattr(y_true, "columns", None)) for part in parts]
 
 
 def _check_same_targets(y_true: Any, other: Any, name: str) -> None:
@@ -398,13 +549,15 @@ def _means(values: Floats, series: Ints, n_series: int) -> Floats:
     return means
 
 
-def _mean_ratio(errors: Floats, scales: Floats) -> float:
+def _mean_ratio(
+    errors: Floats, scales: Floats, cause: str = "they are constant or too short"
+) -> float:
     observed = ~np.isnan(errors)
     defined = observed & (scales > 0)
     if n_undefined := observed.sum() - defined.sum():
         warnings.warn(
-            f"{n_undefined} of {observed.sum()} series are left out: they are constant or too "
-            "short, so there is nothing to scale their errors by.",
+            f"{n_undefined} of {observed.sum()} series are left out: {cause}, so there is "
+            "nothing to scale their errors by.",
             UndefinedMetricWarning,
             stacklevel=3,
         )
@@ -419,6 +572,9 @@ rmse_scorer = make_forecast_scorer(root_mean_squared_error)
 
 smape_scorer = _ForecastScorer(smape, -1, {})
 """Minus :func:`smape`."""
+
+wape_scorer = _ForecastScorer(wape, -1, {})
+"""Minus :func:`wape`."""
 
 nrmse_scorer = _ForecastScorer(nrmse, -1, {})
 """Minus :func:`nrmse`."""

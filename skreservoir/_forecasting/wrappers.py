@@ -33,24 +33,33 @@ def last_step(estimator: Any, X: Any = None) -> tuple[Any, Any]:
     return estimator, X
 
 
+def inner_forecaster(estimator: Any, X: Any = None) -> tuple[Any, Any]:
+    """As `last_step`, but also inside a forecaster that wraps another, such as a hierarchy."""
+    estimator, X = last_step(estimator, X)
+    is_wrapper = hasattr(estimator, "forecast") and hasattr(estimator, "estimator_")
+    return inner_forecaster(estimator.estimator_, X) if is_wrapper else (estimator, X)
+
+
 def forecast(
     estimator: Any,
     X: Any,
     levels: Sequence[float],
     times: pd.Index | None = None,
     steps: Ints | None = None,
+    with_points: bool = True,
 ) -> Floats:
-    """The forecast and then its quantiles, of shape (n_rows, n_targets, 1 + n_levels).
+    """The forecast, if `with_points`, and then its quantiles: (n_rows, n_targets, n_values).
 
     A forecaster takes undated rows for the very next steps, which they are not after a gap. So
     it is given `times`, the index of y, as in training; failing that, `steps` from its last row.
     """
     estimator, X = last_step(estimator, X)
     if isinstance(estimator, TransformedTargetRegressor):
-        inner = np.moveaxis(forecast(estimator.regressor_, X, levels, None, steps), -1, 0)
+        inner = forecast(estimator.regressor_, X, levels, None, steps, with_points)
+        inner = np.moveaxis(inner, -1, 0)
         values = np.stack([estimator.transformer_.inverse_transform(each) for each in inner], -1)
         # A transform that falls, such as 1 / y, would turn the quantiles round.
-        if (np.diff(values[..., 1:]) * np.diff(levels) < 0).any():
+        if (np.diff(values[..., int(with_points) :]) * np.diff(levels) < 0).any():
             raise ValueError("Quantiles need a target transform that rises with y.")
         return values
 
@@ -60,16 +69,16 @@ def forecast(
         if steps is not None and estimator._locate(X).axis is None:
             later = history.panel.last_time[0] + steps
             X = with_times(X, history.timeline.index(np.zeros_like(steps), later).rename("time"))
-    points = np.asarray(estimator.predict(X), dtype=np.float64)
-    points = points.reshape(len(points), -1, 1)
-    if not len(levels):
-        return points
-    if not hasattr(estimator, "predict_quantiles"):
+    if len(levels) and not hasattr(estimator, "predict_quantiles"):
         raise ValueError(
-            f"{type(estimator).__name__} has no predict_quantiles. Leave out `quantiles`."
+            f"{type(estimator).__name__} has no predict_quantiles. Leave out `quantiles` and the "
+            "scorers of quantiles, or use a forecaster."
         )
-    quantiles = estimator.predict_quantiles(X, quantiles=levels)
-    return np.concatenate([points, np.reshape(quantiles, (*points.shape[:2], -1))], axis=-1)
+    parts = [(estimator.predict(X), 1)] if with_points else []
+    if len(levels):
+        parts.append((estimator.predict_quantiles(X, quantiles=levels), len(levels)))
+    arrays = [np.asarray(part, np.float64).reshape(len(part), -1, n) for part, n in parts]
+    return np.concatenate(arrays, axis=-1)
 
 
 def with_times(X: Any, times: pd.Index | None) -> Any:
