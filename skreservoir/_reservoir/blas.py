@@ -27,11 +27,14 @@ def one_blas_thread(wanted: bool = True) -> Iterator[None]:
         yield
         return
     with _lock:
-        _holders.append(_thread_counts())
-        _set_threads([1] * len(_libraries()))
+        _holders.append([library.num_threads for library in _shared_pools()])
+        _set_threads([1] * len(_shared_pools()))
+    own_counts = [(set_own, set_own(1)) for set_own in _mkl_setters()]
     try:
         yield
     finally:
+        for set_own, count in own_counts:
+            set_own(count)
         with _lock:
             counts = _holders.pop()
             if not _holders:
@@ -41,7 +44,7 @@ def one_blas_thread(wanted: bool = True) -> Iterator[None]:
 def allowed_threads() -> int:
     """The threads that the user, or a joblib worker, has left to BLAS."""
     with _lock:
-        return min(_thread_counts(), default=1)
+        return min((library.num_threads for library in _libraries()), default=1)
 
 
 def add_to_gram(gram: Floats, rows: Floats) -> None:
@@ -80,10 +83,20 @@ def _libraries() -> list[Any]:
     return [library for library in found if getattr(library, "threading_layer", "") != "openmp"]
 
 
-def _thread_counts() -> list[int]:
-    return [library.get_num_threads() for library in _libraries()]
+@cache
+def _shared_pools() -> list[Any]:
+    return [library for library in _libraries() if library.internal_api != "mkl"]
+
+
+@cache
+def _mkl_setters() -> list[Any]:
+    """Each sets the count of the calling thread alone, and returns the one that it replaced."""
+    mkl = [library for library in _libraries() if library not in _shared_pools()]
+    return [library.dynlib.MKL_Set_Num_Threads_Local for library in mkl]
 
 
 def _set_threads(counts: list[int]) -> None:
-    for library, count in zip(_libraries(), counts, strict=True):
-        library.set_num_threads(count)
+    for library, count in zip(_shared_pools(), counts, strict=True):
+        # Since threadpoolctl 3.8, the public method hands OpenBLAS to the first thread that calls
+        # it, and does nothing in any other: neither for the last holder, nor for the user.
+        getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
