@@ -177,4 +177,4 @@ def compiled_advance() -> Any:
         *(given(2), given(1, whole), written, written, whole, given(2)),
         *(given(2), given(1), given(3), written),
     )
-    return kernel(signature_or_function=[signature], fastmath={"contract"})(_advance)
+    return kernel(signature, fastmath={"contract"})(_advance)
