@@ -19,6 +19,8 @@ with torch.device("cpu"):
 # An adaptive solve that needs more evaluations than this has met a stiff or exploding field.
 _BASE_EVALUATIONS = 3000
 _EVALUATIONS_PER_TIME = 200
+# Fehlberg's two estimates nearly agree, so their difference understates the error by about this.
+_UNDERSTATEMENT = {"fehlberg2": 64}
 
 
 class SolverError(ValueError):
@@ -43,7 +45,7 @@ def solve(
         The state at ``times[0]``.
     times : array-like of shape (n_times,)
         Strictly rising or strictly falling. They are cast to the state's dtype, so measure them
-        from a near origin. A fixed-step method lands on each of them.
+        from a near origin. Every method but "dopri5" lands on each of them.
     solver : Solver
     evaluations : Evaluations, optional
         Counts to add to.
@@ -58,19 +60,23 @@ def solve(
     if solver.method not in FIXED_METHODS:
         counted.budget = _BASE_EVALUATIONS + _EVALUATIONS_PER_TIME * len(grid)
         counted.callback_step = counted.callback_step_adjoint = _check_step
+        if solver.method != "dopri5":
+            # The others interpolate between steps far less exactly than they step.
+            options["step_t"] = grid
     elif solver.step_size is not None:
         options["grid_constructor"] = partial(_subdivided, solver.step_size)
 
     integrate = torchdiffeq.odeint
     if solver.adjoint and torch.is_grad_enabled():
         integrate = partial(torchdiffeq.odeint_adjoint, adjoint_params=tuple(field.parameters()))
+    tightening = _UNDERSTATEMENT.get(solver.method, 1)
     path = integrate(
         counted,
         start,
         grid,
         method=solver.method,
-        rtol=solver.rtol,
-        atol=solver.atol,
+        rtol=solver.rtol / tightening,
+        atol=solver.atol / tightening,
         options=options,
     )
     counted.turn_back()

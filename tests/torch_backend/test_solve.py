@@ -39,7 +39,16 @@ def test_linear_equation_follows_the_matrix_exponential(method, direction):
     solver = Solver(method, step_size=0.005, rtol=1e-4, atol=1e-6)
     path = solve(spiral, torch.tensor(STARTS), times, solver)
     exact = [STARTS @ expm(SPIRAL * time) for time in times]
-    assert_allclose(path, exact, atol=0.02 if method in ("euler", "fehlberg2") else 3e-3)
+    assert_allclose(path, exact, atol=0.02 if method == "euler" else 3e-3)
+
+
+@pytest.mark.parametrize("tolerance", [1e-3, 1e-5])
+@pytest.mark.parametrize("method", sorted(ADAPTIVE_METHODS))
+def test_an_adaptive_method_errs_by_a_few_tolerances(method, tolerance):
+    times = [0, 0.2, 1]
+    path = solve(spiral, torch.tensor(STARTS), times, Solver(method, None, tolerance, tolerance))
+    exact = [STARTS @ expm(SPIRAL * time) for time in times]
+    assert_allclose(path, exact, rtol=8 * tolerance, atol=8 * tolerance)
 
 
 @pytest.mark.parametrize(
@@ -56,14 +65,14 @@ def test_times_between_steps_are_as_exact_as_the_method():
     assert_allclose(path, [STARTS @ expm(SPIRAL * time) for time in times], atol=1e-4)
 
 
-@pytest.mark.parametrize("method", ["rk4", "dopri5"])
+@pytest.mark.parametrize("method", ["rk4", "dopri5", "bosh3"])
 def test_one_time_gives_the_start(method):
     assert_allclose(solve(spiral, torch.tensor(STARTS), [3.0], Solver(method, 0.1)), [STARTS])
 
 
 @pytest.mark.parametrize("direction", [1, -1])
 @pytest.mark.parametrize("adjoint", [False, True])
-@pytest.mark.parametrize("method", ["rk4", "dopri5"])
+@pytest.mark.parametrize("method", ["rk4", "dopri5", "dopri8"])
 def test_gradients_match_the_closed_form(method, adjoint, direction):
     leaf = torch.nn.Parameter(torch.tensor([0.4, -0.3], dtype=torch.float64))
     start = torch.tensor([1.0, 2.0], dtype=torch.float64, requires_grad=True)
