@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from skreservoir._torch import fork_safe
 from skreservoir._torch.field_spec import FieldSpec, Intervals, OwnModule
 from skreservoir._torch.settings import Evaluations, Solver
 from skreservoir._torch.solve import solve
@@ -144,7 +145,7 @@ def _isolated(method: Method) -> Method:
 
     @wraps(method)
     def call(*args: Any) -> Any:
-        with torch.inference_mode(False), torch.no_grad():
+        with fork_safe(), torch.inference_mode(False), torch.no_grad():
             return method(*args)
 
     return cast(Method, call)

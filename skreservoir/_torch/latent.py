@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from skreservoir._torch import fork_safe
 from skreservoir._torch.architecture import Architecture, Segments, Sizes
 from skreservoir._torch.encoders import Encoder
 from skreservoir._torch.fields import FreeField
@@ -25,6 +26,7 @@ _WINDOWS_AT_ONCE = 512
 class LatentODE(nn.Module):
     """Parameters and results have a leading axis over the members."""
 
+    @fork_safe()
     @torch.inference_mode(False)
     @torch.no_grad()
     def __init__(
@@ -113,6 +115,7 @@ def _n_observed(windows: Segments) -> int:
     return max(int(np.isfinite(windows.y).sum()), 1)
 
 
+@fork_safe()
 @torch.inference_mode(False)
 def train_network(
     network: LatentODE,
@@ -157,12 +160,14 @@ class Predictor:
     def states(self, windows: Segments) -> Floats:
         return self._by_group(windows, self.network.states, None)
 
+    @fork_safe()
     @torch.inference_mode()
     def velocity(self, states: Floats) -> Floats:
         network = self.network
         members = network.tensor(states).expand(network.architecture.n_members, -1, -1)
         return to_array(network.field(members.new_zeros(()), members))
 
+    @fork_safe()
     @torch.inference_mode()
     def _by_group(
         self, windows: Segments, method: Callable[[Segments, Tensor], Tensor], scores: Floats | None

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from skreservoir._torch import fork_safe
 from skreservoir._torch.settings import Evaluations, Schedule, Solver
 from skreservoir._torch.solve import solve
 from skreservoir._torch.tensors import CPU, Arrays, find_device, full_precision, to_tensor
@@ -95,6 +96,7 @@ def first_weights(
     return weights
 
 
+@fork_safe()
 @torch.inference_mode(False)
 def fit_network(
     start: Arrays,
@@ -131,6 +133,7 @@ def fit_network(
     return train(network, loss, schedule)
 
 
+@fork_safe()
 def predict_logits(weights: Arrays, inputs: np.ndarray, solver: Solver) -> Floats:
     # Doubles keep a row's result apart from its batch, but convolutions have no fast path in them.
     dtype = torch.float32 if inputs.ndim == 4 else torch.float64

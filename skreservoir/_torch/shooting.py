@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from skreservoir._torch import fork_safe
 from skreservoir._torch.field_spec import Intervals, OwnModule
 from skreservoir._torch.flow import Flow
 from skreservoir._torch.settings import Schedule
@@ -16,6 +17,7 @@ from skreservoir._typing import Floats, Ints
 _SEGMENT = 6
 
 
+@fork_safe()
 @torch.inference_mode(False)
 def trained_module(
     flow: Flow,

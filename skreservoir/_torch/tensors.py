@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from skreservoir._torch import fork_safe
+
 Arrays = dict[str, np.ndarray]
 
 CPU = torch.device("cpu")
@@ -40,6 +42,7 @@ def state_arrays(module: nn.Module) -> Arrays:
     return {name: to_array(tensor) for name, tensor in module.state_dict().items()}
 
 
+@fork_safe()
 def load_arrays(module: nn.Module, arrays: Arrays) -> None:
     module.load_state_dict({name: torch.from_numpy(np.array(a)) for name, a in arrays.items()})
 

@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -111,3 +112,25 @@ def test_threads_share_a_model_from_its_first_prediction(name):
     opened = copy.deepcopy(fitted(name))
     with ThreadPoolExecutor(4) as pool:
         assert_array_equal(list(pool.map(answers, [opened] * 8)), [usual_answers(name)] * 8)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux forks by default")
+def test_a_child_forked_after_torch_used_two_threads_fits_and_keeps_its_count():
+    script = """
+import multiprocessing, torch, skreservoir
+torch.set_num_threads(2)
+torch.ones(10**6).exp()
+
+def child():
+    from tests.torch_backend.test_global_state import MODELS, answers, fitted
+    for name in MODELS:
+        answers(fitted(name))
+    assert torch.get_num_threads() == 2
+
+process = multiprocessing.get_context("fork").Process(target=child)
+process.start()
+process.join(120)
+process.kill()
+assert process.exitcode == 0
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[2])
