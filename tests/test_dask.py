@@ -33,7 +33,10 @@ class DieOnce(WorkerPlugin):
 @pytest.fixture(scope="module")
 def client():
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    # Even without a dashboard, the scheduler serves HTTP on its fixed port unless given another.
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
     with LocalCluster(host="127.0.0.1", **options) as cluster, Client(cluster) as client:
+        assert cluster.scheduler.http_server.port != 8787
         yield client
 
 
