@@ -7,6 +7,7 @@ from skreservoir._echo_state.nvar import NVARTransformer
 from skreservoir._echo_state.regressor import EchoStateRegressor
 from skreservoir._echo_state.regressor_cv import EchoStateRegressorCV
 from skreservoir._echo_state.transformer import ReservoirTransformer
+from skreservoir._hierarchy.estimator import HierarchicalForecaster
 from skreservoir._latent_ode.forecaster import LatentODEForecaster
 from skreservoir._naive import SeasonalNaiveForecaster
 from skreservoir._ode_net.classifier import ODENetClassifier
@@ -18,6 +19,7 @@ __all__ = [
     "EchoStateRegressor",
     "EchoStateRegressorCV",
     "ForecastPipeline",
+    "HierarchicalForecaster",
     "LatentODEForecaster",
     "NVARTransformer",
     "ODENetClassifier",

@@ -14,6 +14,7 @@ LAYERS = [
     {"__init__"},
     {"plot"},
     {"model_selection", "metrics", "diagnostics", "_pipeline", "_naive"},
+    {"_hierarchy"},
     {"_echo_state"},
     {"_latent_ode"},
     {"_ode_net"},

@@ -297,9 +297,8 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
               commonest category in the series' history.
             - ``dynamics``: what the reservoir or the ODE adds, from the recent past.
         """
-        query, calendar = self._future(horizon, X, series), self.calendar_
-        seasons = Seasons.of(self.season_lengths_, calendar, are_given=True).lengths
-        parts = self._results(query.panel).parts(seasons if calendar.regular else ())
+        query = self._future(horizon, X, series)
+        parts = self._parts(query.panel)
         values = np.stack(list(parts.values()), axis=-1)
         return self.history_.targets.frame(query.index(), values, list(parts), "part")
 
@@ -327,16 +326,7 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
         if history is not self.history_:
             bounds = self._bounds(history)
         forecast = Results(self.model_, history, bounds, query.panel).points()[query.rows]
-        actual = history.targets.read(y)
-        weights = check_sample_weight(sample_weight, actual)
-        scores = [
-            r2_score(actual[seen, i], forecast[seen, i], sample_weight=weights[seen])
-            for i, seen in enumerate(~np.isnan(actual.T))
-            if seen.any()
-        ]
-        if not scores:
-            raise ValueError("y has no observation to score against: it is all NaN.")
-        return float(np.mean(scores))
+        return mean_r2(history.targets.read(y), forecast, sample_weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -408,6 +398,10 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
     def _points(self, query: Panel) -> Floats:
         return self._results(query).points()
 
+    def _parts(self, query: Panel) -> dict[str, Floats]:
+        seasons = Seasons.of(self.season_lengths_, self.calendar_, are_given=True).lengths
+        return self._results(query).parts(seasons if self.calendar_.regular else ())
+
 
 def _regions(holidays: str | None, history: History) -> tuple[tuple[str, ...], int | None]:
     """The codes that the parameter `holidays` stands for, and any static column that holds them."""
@@ -427,3 +421,16 @@ def quantile_levels(quantiles: ArrayLike) -> Floats:
     if levels.ndim != 1 or not len(levels) or not ((levels > 0) & (levels < 1)).all():
         raise ValueError(f"quantiles must lie strictly between 0 and 1, but are {quantiles!r}.")
     return levels
+
+
+def mean_r2(actual: Floats, forecast: Floats, sample_weight: ArrayLike | None) -> float:
+    """Over the observed values, averaged over targets."""
+    weights = check_sample_weight(sample_weight, actual)
+    scores = [
+        r2_score(actual[seen, i], forecast[seen, i], sample_weight=weights[seen])
+        for i, seen in enumerate(~np.isnan(actual.T))
+        if seen.any()
+    ]
+    if not scores:
+        raise ValueError("y has no observation to score against: it is all NaN.")
+    return float(np.mean(scores))

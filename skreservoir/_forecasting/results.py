@@ -1,5 +1,6 @@
 """Points, quantiles and paths for a query, from any model: complete, and within bounds."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,7 +12,7 @@ from skreservoir._data.limits import check_size
 from skreservoir._data.panel import Panel
 from skreservoir._forecasting.cold_start import cold_starts, observed_only
 from skreservoir._forecasting.components import Components, Scenarios, components_of, named_parts
-from skreservoir._forecasting.model import Model, is_population
+from skreservoir._forecasting.model import Model, Predictive, is_population
 from skreservoir._forecasting.paths import Shocks
 from skreservoir._typing import Bools, Floats
 
@@ -39,12 +40,18 @@ class Results:
             values[:, self.is_shown] = predictive.values(scores[:, : self.is_shown.sum()])
         return self._completed(values, scores)
 
-    def paths(self, n_paths: int, rng: np.random.Generator) -> Floats:
+    def paths(
+        self,
+        n_paths: int,
+        rng: np.random.Generator,
+        scores: Callable[[Predictive, Shocks], Floats] = lambda own, shocks: own.scores(shocks),
+    ) -> Floats:
+        """`scores` makes standard normal paths of the shocks."""
         values, (rng, for_new) = self._empty(n_paths), rng.spawn(2)
         if self.is_shown.any():
             predictive = self.model.predictive(*self.panels)
             shocks = Shocks.of(self.model, *self.panels, n_paths, rng)
-            values[:, self.is_shown] = predictive.values(predictive.scores(shocks))
+            values[:, self.is_shown] = predictive.values(scores(predictive, shocks))
         if self.history.observed.all():
             return self._completed(values, values)
         # What is unknown about a new series is mostly its level, which lasts.

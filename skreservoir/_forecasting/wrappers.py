@@ -63,8 +63,9 @@ def forecast(
             raise ValueError("Quantiles need a target transform that rises with y.")
         return values
 
-    if isinstance(estimator, BaseForecaster):
+    if isinstance(inner_forecaster(estimator)[0], BaseForecaster):
         X = with_times(X, times)
+    if isinstance(estimator, BaseForecaster):
         history = estimator.history_
         if steps is not None and estimator._locate(X).axis is None:
             later = history.panel.last_time[0] + steps

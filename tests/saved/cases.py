@@ -88,6 +88,12 @@ CASES = {
     ),
     "seasonal_naive": (lambda: sr.SeasonalNaiveForecaster(series_columns="shop"), long_table),
     # Its steps are our own, since a file of scikit-learn's holds for one release of that alone.
+    "hierarchy": (
+        lambda: sr.HierarchicalForecaster(
+            sr.EchoStateForecaster(n_units=8, series_columns="shop"), levels=[[], ["item"]]
+        ),
+        long_table,
+    ),
     "forecast_pipeline": (
         lambda: sr.make_forecast_pipeline(sr.NVARTransformer(), sr.SeasonalNaiveForecaster()),
         shops,

@@ -1,0 +1,1 @@
+"""Forecasts of a panel and its totals that add up."""
