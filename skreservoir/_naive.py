@@ -109,10 +109,22 @@ class SeasonalNaiveForecaster(BaseForecaster):
         tags.regressor_tags.poor_score = True
         return tags
 
+    def _choose_seasons(self, history: Panel) -> tuple[float, ...]:
+        calendar, is_given = self.calendar_, not isinstance(self.season_length, str)
+        if is_given or calendar.year is None:
+            lengths = super()._choose_seasons(history)
+        else:
+            whole = [cycle for cycle in calendar.short_cycles if np.isclose(cycle, round(cycle))]
+            lengths = (*whole, calendar.year)
+        lag = round(lengths[0]) if lengths else 1
+        if is_given and lengths and lengths[0] != lag:
+            raise ValueError(
+                f"season_length must be a whole number of steps, such as {lag}, not {lengths[0]}."
+            )
+        return (float(lag),) if lag > 1 else ()
+
     def _fit_model(self, history: Panel, context: Context) -> Model:
-        lag = _lag(context)
-        self.season_lengths_ = (float(lag),) if lag > 1 else ()
-        return SeasonalWalk(lag)
+        return SeasonalWalk(int(max(context.season_lengths, default=1)))
 
     def _read_history(self, X: Any, y: Any) -> History:
         return _without_regressors(super()._read_history(X, y))
@@ -145,16 +157,3 @@ def _without_regressors(history: History) -> History:
     every = tuple(replace(c, role=PAST) if c.role == KNOWN else c for c in columns.all)
     panel = replace(panel, X=np.empty((len(past), 0)), past=past)
     return replace(history, columns=replace(columns, all=every), panel=panel)
-
-
-def _lag(context: Context) -> int:
-    lengths, calendar = context.season_lengths, context.calendar
-    if context.seasons_given and lengths and lengths[0] % 1:
-        raise ValueError(
-            f"season_length must be a whole number of steps, such as {round(lengths[0])}, but is "
-            f"{lengths[0]}."
-        )
-    if not context.seasons_given and calendar.year is not None:
-        whole = [cycle for cycle in calendar.short_cycles if np.isclose(cycle, round(cycle))]
-        lengths = (*whole, calendar.year)
-    return max(round(lengths[0]), 1) if lengths else 1

@@ -199,6 +199,18 @@ class ForecastPipeline(Pipeline, Estimator):
         self._inputs = inputs
         return self
 
+    @_if_final_has("partial_fit")
+    def partial_fit(self, X: Any, y: Any, **params: Any) -> Self:
+        """Let the final step of a fitted pipeline learn from more rows, with `params`.
+
+        The transformers are not fitted again, but those that keep a state move on.
+        """
+        plain, X = self._prepared(X, is_query=False)
+        with wrappers.restored_on_error(self):
+            self[-1].partial_fit(self._transformed(plain, X), y, **params)
+            wrappers.update(Pipeline([*plain.steps[:-1], ("final", "passthrough")]), X, y)
+        return self
+
     @_if_final_has("drop_series")
     def drop_series(self, ids: Any) -> Self:
         """Make the final step forget some series of a panel."""

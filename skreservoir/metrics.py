@@ -181,7 +181,8 @@ def quantile_loss(
     y_true : array-like of shape (n_rows,) or (n_rows, n_targets)
         Actual values.
     y_pred : array-like of shape (n_rows, n_quantiles) or (n_rows, n_targets, n_quantiles)
-        As from ``predict_quantiles`` or ``forecast_quantiles``.
+        As from ``predict_quantiles``. From a frame that labels its columns by level, as
+        ``forecast_quantiles`` and ``backtest`` do, those of `quantiles` are taken.
     quantiles : sequence of float
         The level of each column of `y_pred`.
     sample_weight : array-like of shape (n_rows,), optional
@@ -452,7 +453,7 @@ def _by_level(y_true: Any, y_pred: Any, levels: Floats) -> list[Any]:
     """The forecasts at each level, shaped like `y_true` and with any labels that they have."""
     if isinstance(y_pred, pd.DataFrame):
         given = y_pred.columns.get_level_values(-1)
-        if given.dtype.kind == "f":
+        if any(isinstance(label, float) for label in given):
             if absent := [level for level in levels.tolist() if level not in given]:
                 raise ValueError(f"y_pred has no column for the quantiles {absent}. Forecast them.")
             parts = [y_pred.loc[:, given == level] for level in levels]

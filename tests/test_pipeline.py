@@ -27,6 +27,7 @@ from sklearn.utils import estimator_html_repr
 
 from skreservoir import (
     EchoStateForecaster,
+    EchoStateRegressor,
     ForecastPipeline,
     LatentODEForecaster,
     ReservoirTransformer,
@@ -291,6 +292,20 @@ def test_the_latent_odes_own_methods_are_passed_on():
     assert_array_equal(path, pipeline[-1].latent_path(pipeline[:-1].transform(rows[:5])))
     assert_array_equal(pipeline.vector_field(path), pipeline[-1].vector_field(path))
     assert np.isfinite(pipeline.impute()).all()
+
+
+def test_a_regressor_goes_on_learning_behind_a_step_with_a_state():
+    rows, target = X[["price"]].to_numpy(), y.to_numpy()
+    pipeline = make_forecast_pipeline(
+        ReservoirTransformer(n_units=3), EchoStateRegressor(n_units=4)
+    )
+    step, final = clone(pipeline.fit(rows[:99], target[:99]))
+    final.fit(step.fit_transform(rows[:99]), target[:99])
+    final.partial_fit(step.transform(rows[99:150]), target[99:150])
+    expected = final.predict(step.update(rows[99:150]).transform(rows[150:]))
+    assert_array_equal(
+        pipeline.partial_fit(rows[99:150], target[99:150]).predict(rows[150:]), expected
+    )
 
 
 def test_a_pipeline_may_be_the_final_step():

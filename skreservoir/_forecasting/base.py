@@ -336,7 +336,7 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
 
     def _learn(self, is_repeat: bool) -> None:
         history, (panel,) = self.history_, observed_only(self.history_)
-        self.season_lengths_ = choose_seasons(self.season_length, panel, history.calendar)
+        self.season_lengths_ = self._choose_seasons(panel)
         given = not isinstance(self.season_length, str)
         context = Context(
             history.calendar,
@@ -350,6 +350,9 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
         self.trained_columns_ = history.columns.with_role(KNOWN)
         self.trained_until_ = history.panel.last_time
         self.bounds_ = self._bounds(history)
+
+    def _choose_seasons(self, history: Panel) -> tuple[float, ...]:
+        return choose_seasons(self.season_length, history, self.calendar_)
 
     def _move_to(self, history: History, changes: Changes) -> None:
         before, self.history_ = self.history_, history

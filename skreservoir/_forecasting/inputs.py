@@ -227,6 +227,13 @@ class Inputs:
         assert self.roles is not None
         sources = {name: source for source, name in self.carried.items()}
         time, *keys = (sources.get(name, name) for name in (self.roles.time, *self.roles.keys))
+        known = [sources.get(name, name) for name in self.id_names]
+        if known and all(name is not None and name in X for name in known):
+            # The keys are known by now, and reading the times would take most of a small call.
+            parts = [np.asarray(X[name]) for name in known]
+            rows = pd.MultiIndex.from_arrays(parts) if len(parts) > 1 else pd.Index(parts[0])
+            series, ids = rows.factorize(use_na_sentinel=False)
+            return series, ids.set_names(self.id_names)
         try:
             axis = read_times(X, y, time, keys).axis
         except ValueError:
