@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.demand_data import DECILES, Window
 from benchmarks.demand_peers import chronos, lightgbm
-from skreservoir import EchoStateForecaster, LatentODEForecaster
+from skreservoir import EchoStateForecaster, LatentODEForecaster, SeasonalNaiveForecaster
 
 SETTINGS = {"leak_rate": (0.01, 0.1, 0.3, 1.0), "alpha": (0.01, 0.1, 10.0, 1000.0)}
 
@@ -24,12 +24,9 @@ def forecaster(kind: type, window: Window, **params) -> np.ndarray:
 
 
 def seasonal_naive(window: Window) -> np.ndarray:
-    """The last observed value at each place in the season."""
-    task, medians = window.task, []
-    for _, y in window.train.groupby("series")["y"]:
-        last = y.groupby(np.arange(-len(y), 0) % task.lag).last()
-        medians.append(np.resize(last, task.horizon))
-    return np.tile(np.concatenate(medians)[window.is_scored, None], len(DECILES))
+    model = SeasonalNaiveForecaster(season_length=window.task.lag, series_columns="series")
+    model.fit(window.train.drop(columns="y"), window.train["y"])
+    return model.predict_quantiles(window.test.drop(columns="y"), DECILES)
 
 
 echo_state = partial(forecaster, EchoStateForecaster)

@@ -61,7 +61,9 @@ def series_by_series(make: Callable, cuts: list[Cut], levels: Levels) -> Forecas
 
 
 def seasonal_naive(cuts: list[Cut], levels: Levels) -> Forecasts:
-    means = [np.resize(y[-cut.season :], cut.horizon) for cut in cuts for y in _arrays(cut)]
+    """By rows, as the statistical peers count, so an absent day shifts the season."""
+    model = skreservoir.SeasonalNaiveForecaster(season_length=cuts[0].season)
+    means = [model.fit(None, y).forecast(cut.horizon) for cut in cuts for y in _arrays(cut)]
     return Forecasts(np.concatenate(means))
 
 

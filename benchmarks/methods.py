@@ -1,6 +1,7 @@
 """The time of every public method, bare and in a Pipeline, on arrays and on pandas."""
 
 import copy
+import re
 import sys
 import time
 import warnings
@@ -21,6 +22,7 @@ SLOW_FIT = 10.0
 HORIZON = 14
 SEED = 20270102
 FORMS = ("arrays", "pandas", "Pipeline, arrays", "Pipeline, pandas")
+ESTIMATORS = [n for n in skreservoir.__all__ if not re.search("[Pp]ipeline|Hierarchical", n)]
 
 
 def make_data(n_rows: int, classify: bool) -> tuple[pd.DataFrame, pd.Series]:
@@ -97,5 +99,5 @@ def run(name: str) -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for estimator in sys.argv[1:] or skreservoir.__all__:
+    for estimator in sys.argv[1:] or ESTIMATORS:
         run(estimator)

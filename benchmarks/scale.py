@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.report import write_table
-from skreservoir import EchoStateForecaster
+from skreservoir import EchoStateForecaster, SeasonalNaiveForecaster
 
 N_DAYS, HORIZON = 730, 28
 _BLOCK = 1000
@@ -48,7 +48,8 @@ def measure(n_series: int, n_jobs: int) -> dict[str, object]:
     seconds = time.perf_counter() - start
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
-    naive = np.tile(y.to_numpy().reshape(n_series, N_DAYS)[:, -7:], HORIZON // 7)
+    naive = SeasonalNaiveForecaster().fit(y.index, y).forecast(HORIZON)
+    naive = naive.to_numpy().reshape(future.shape)
     return {
         "Series": f"{n_series:,}",
         "Fit, s": round(fitted - start, 1),
