@@ -10,7 +10,7 @@ from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
 
 from benchmarks.forecast_data import load
 from examples import daily_demand
-from skreservoir import EchoStateForecaster, LatentODEForecaster, datasets
+from skreservoir import EchoStateForecaster, LatentODEForecaster, SeasonalNaiveForecaster, datasets
 from skreservoir.model_selection import backtest
 
 FORECASTERS = pytest.mark.parametrize("forecaster", [EchoStateForecaster, LatentODEForecaster])
@@ -26,23 +26,22 @@ def demand(request):
     return load(request.param).X, load(request.param).y
 
 
-def mean_absolute_error(folds, forecast=None):
-    return (folds["actual"] - (folds["forecast"] if forecast is None else forecast)).abs().mean()
+def mean_absolute_error(folds):
+    return (folds["actual"] - folds["forecast"]).abs().mean()
 
 
 def test_a_searched_pipeline_forecasts_a_dated_series(demand):
     X, y = demand
     pipeline = daily_demand.in_pipeline(EchoStateForecaster())
     search = GridSearchCV(
-        pipeline if X.shape[1] else pipeline[-1:],
+        pipeline,
         {"forecast__leak_rate": [0.1, 1.0], "forecast__alpha": [0.1, 10.0]},
         cv=TimeSeriesSplit(2, test_size=5),
         error_score="raise",
     ).fit(X[:-5], y[:-5])
     assert len(set(search.cv_results_["mean_test_score"])) == 4
 
-    best = search.best_estimator_
-    forecast = best[-1].forecast(5, best[:-1].transform(X[-5:]) if X.shape[1] else None)
+    forecast = search.best_estimator_.forecast(5, X[-5:])
     assert isinstance(forecast, pd.Series)
     assert (forecast.name, list(forecast.index)) == (y.name, list(y.index[-5:]))
     np.testing.assert_allclose(forecast, search.predict(X[-5:]))
@@ -52,9 +51,11 @@ def test_a_searched_pipeline_forecasts_a_dated_series(demand):
 @pytest.mark.parametrize("demand", ["embedded", "bike_days"], indirect=True)
 def test_defaults_beat_the_seasonal_naive_forecast(forecaster, demand):
     X, y = demand
-    folds = backtest(forecaster(), X, y, cv=TimeSeriesSplit(13, test_size=14), refit=False)
-    naive = daily_demand.seasonal_naive(y, folds)
-    assert mean_absolute_error(folds) < mean_absolute_error(folds, naive)
+    folds, naive = (
+        backtest(kind(), X, y, cv=TimeSeriesSplit(13, test_size=14), refit=False)
+        for kind in (forecaster, SeasonalNaiveForecaster)
+    )
+    assert mean_absolute_error(folds) < mean_absolute_error(naive)
 
 
 @FORECASTERS
