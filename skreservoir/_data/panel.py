@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import field
 from itertools import pairwise
+from math import prod
 
 import numpy as np
 
+from skreservoir._jit import kernel
 from skreservoir._saving.records import record
 from skreservoir._typing import Floats, Ints
 
@@ -115,9 +117,23 @@ class Panel:
 
     def mean(self, values: np.ndarray) -> Floats:
         """Each series' mean of the `values` that are not NaN, or 0."""
-        unknown = np.isnan(values)
-        totals = self.reduce(np.add, np.where(unknown, 0, values), 0.0)
-        return totals / np.maximum(self.reduce(np.add, ~unknown, 0.0), 1)
+        columns = np.asarray(values, np.float64).reshape(len(values), prod(values.shape[1:])).T
+        means = _means(np.require(columns, requirements=["C", "W"]), self.bounds.astype(np.int64))
+        return means.reshape(self.n_series, *values.shape[1:])
+
+
+@kernel(fastmath={"reassoc"})
+def _means(columns: Floats, bounds: Ints) -> Floats:
+    means = np.empty((len(bounds) - 1, len(columns)))
+    for j in range(len(columns)):
+        for series in range(len(means)):
+            total, count = 0.0, 0
+            for row in range(np.uintp(bounds[series]), np.uintp(bounds[series + 1])):
+                is_known = not np.isnan(columns[j, row])
+                total += columns[j, row] if is_known else 0.0
+                count += is_known
+            means[series, j] = total / max(count, 1)
+    return means
 
 
 def bounds_of(lengths: Ints) -> Ints:

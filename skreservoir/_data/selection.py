@@ -39,6 +39,13 @@ def _bisect(bounds: Ints, times: Floats, series: Ints, asked: Floats) -> Ints:
     return places
 
 
+def distinct(values: Ints) -> tuple[Ints, Ints]:
+    """`np.unique` with its inverse, for steps or days, which lie close enough to need no sort."""
+    first = values.min()
+    is_present = np.bincount(values - first) > 0
+    return first + np.flatnonzero(is_present), (np.cumsum(is_present) - 1)[values - first]
+
+
 def thinned(panel: Panel, starts: Ints, stops: Ints, most: int) -> Panel:
     """A series for each range of rows, with at most `most` of them, evenly spaced."""
     counts = np.minimum(stops - starts, most)

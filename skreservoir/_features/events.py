@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from skreservoir._data.panel import Panel
+from skreservoir._data.selection import distinct
 from skreservoir._features.tuning import TUNING
 from skreservoir._jit import kernel
 from skreservoir._saving.records import record
@@ -146,7 +147,7 @@ class Events:
         n_specific = self._n_specific
         if not self.regions and not len(self.rules):
             return EventRows(np.empty((1, 0)), np.zeros(len(time), np.int64), 0)
-        days, rows = _distinct(self.calendar.days(time))
+        days, rows = distinct(self.calendar.days(time))
         covered = days[:, None] + np.arange(self.span)
         codes = dates.rule_codes(covered.ravel())
         rules = (
@@ -154,7 +155,7 @@ class Events:
         )
         if not self.regions:
             return EventRows(rules.astype(np.float64), rows, n_specific)
-        present, region = _distinct(region_codes)
+        present, region = distinct(region_codes)
         tables = [self._table((*self.regions, None)[code], covered, rules) for code in present]
         return EventRows(np.vstack(tables), rows + len(days) * region, n_specific)
 
@@ -166,7 +167,7 @@ class Events:
         known = ~np.isnan(residuals)
         if not self.span or not known.any():
             return self
-        days, rows = _distinct(self.calendar.days(panel.time))
+        days, rows = distinct(self.calendar.days(panel.time))
         is_named = self.at(panel).is_holiday > 0
         counts, sums, flags, named = (
             np.bincount(rows[known], values[known], len(days))
@@ -249,13 +250,6 @@ class Events:
             others,
         )
         return np.hstack(columns, dtype=np.float64)
-
-
-def _distinct(days: Ints) -> tuple[Ints, Ints]:
-    """`np.unique` with its inverse, without a sort."""
-    first = days.min()
-    is_present = np.bincount(days - first) > 0
-    return first + np.flatnonzero(is_present), (np.cumsum(is_present) - 1)[days - first]
 
 
 @kernel()

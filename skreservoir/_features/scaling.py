@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from skreservoir._data.panel import Panel
+from skreservoir._data.panel import Panel, ranges
 from skreservoir._jit import kernel
 from skreservoir._typing import Floats, Ints
 
@@ -47,32 +47,55 @@ def standardised(scaling: Scaling, panel: Panel) -> Scaling:
 
 def power_evidence(panel: Panel, lag: int) -> Floats:
     """The mean log likelihood of the changes over `lag` rows under each of `POWERS`."""
-    evidence = np.zeros((panel.n_series, len(POWERS)))
-    _power_evidence(np.ascontiguousarray(panel.y[:, 0]), panel.bounds, lag, evidence)
-    return evidence
+    y, places = panel.y[:, 0], ranges(0 * panel.lengths, panel.lengths)
+    earlier = np.where(places >= lag, np.roll(y, lag), np.nan)
+    sizes = np.maximum(y + earlier, panel.by_row(0.2 * panel.mean(y)))
+    is_positive = ~(panel.reduce(np.fmin, sizes) <= 0)
+    sizes[sizes <= 0] = np.nan
+    changes, roots, errors = y - earlier, np.sqrt(sizes), []
+    for _ in POWERS:
+        errors.append(_robust_sizes(changes, np.array(panel.bounds)))
+        changes = changes / roots
+    evidence = -np.log(errors).T - np.outer(panel.mean(np.log(roots)), np.arange(len(POWERS)))
+    return np.where((is_positive[:, None]) & ~np.isnan(evidence), evidence, 0)
+
+
+@kernel(fastmath={"reassoc"})
+def _robust_sizes(changes: Floats, bounds: Ints) -> Floats:
+    """Each series' mean absolute deviation, or NaN if it has under two values.
+
+    The few large changes that events and shifts bring must not decide.
+    """
+    sizes, buffer = np.full(len(bounds) - 1, np.nan), np.empty(len(changes))
+    for series in range(len(sizes)):
+        n = 0
+        for value in changes[bounds[series] : bounds[series + 1]]:
+            buffer[n] = value
+            n += not np.isnan(value)
+        if n > 1:
+            values, center = buffer[:n], 0.0
+            limit = 3 * _robust_mean(values, 0.0)
+            for i in range(n):
+                center += min(max(values[i], -limit), limit) / n
+            floor = 1e-9 * _capped_mean(values, 0.0, np.inf) + 1e-300
+            sizes[series] = _robust_mean(values, center) + floor
+    return sizes
 
 
 @kernel()
-def _power_evidence(y: Floats, bounds: Ints, lag: int, evidence: Floats) -> None:
-    for series in range(len(bounds) - 1):
-        values = y[bounds[series] : bounds[series + 1]]
-        later, earlier = values[lag:], values[: max(len(values) - lag, 0)]
-        paired = ~np.isnan(later + earlier)
-        sizes = np.maximum((later + earlier)[paired], 0.2 * np.nanmean(values))
-        if len(sizes) > 1 and sizes.min() > 0:
-            changes, log_size = (later - earlier)[paired], np.log(sizes).mean()
-            for i in range(3):
-                # The few large changes that events and shifts bring must not decide.
-                limit = 3 * _robust_mean(np.abs(changes))
-                error = _robust_mean(np.abs(changes - np.clip(changes, -limit, limit).mean()))
-                floor = 1e-9 * np.abs(changes).mean() + 1e-300
-                evidence[series, i] = -np.log(error + floor) - i / 2 * log_size
-                changes /= np.sqrt(sizes)
+def _robust_mean(values: Floats, center: float) -> float:
+    mean = np.inf
+    for _ in range(3):
+        mean = _capped_mean(values, center, 3 * mean)
+    return mean
 
 
-@kernel()
-def _robust_mean(sizes: Floats) -> float:
-    return float(np.minimum(sizes, 3 * np.minimum(sizes, 3 * sizes.mean()).mean()).mean())
+@kernel(fastmath={"reassoc"})
+def _capped_mean(values: Floats, center: float, cap: float) -> float:
+    total = 0.0
+    for i in range(len(values)):
+        total += min(abs(values[i] - center), cap)
+    return total / len(values)
 
 
 def to_scaled(scaling: Scaling, series: np.ndarray, y: Floats) -> Floats:

@@ -37,8 +37,9 @@ class Cycle:
     def of_length(cls, length: float, time: Floats, rank: int) -> Cycle:
         n_bins = max(round(length), 2) if length <= _MAX_BINS else _BINS_OF_LONG_CYCLE
         position = time * (n_bins / length)
-        nearest = np.floor(position + 0.5)
-        turn, bins = np.divmod(nearest.astype(np.int64), n_bins)
+        nearest = np.floor(position + 0.5).astype(np.int64)
+        turn = nearest // n_bins
+        bins = nearest - n_bins * turn  # Several times as fast as divmod.
         if n_bins == length:
             return cls(length, n_bins, bins, evolving=rank < 2)
         return cls(length, n_bins, bins, position - nearest, turn, rank == 0 and length < 60)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import softmax
 
 from skreservoir._data.panel import Panel, ranges
-from skreservoir._data.selection import mean_by_time
+from skreservoir._data.selection import distinct, mean_by_time
 from skreservoir._features.level_shifts import find_shifts
 from skreservoir._features.tuning import TUNING
 from skreservoir._jit import kernel
@@ -98,33 +98,39 @@ class Year:
         return values - np.cumsum(steps) + panel.by_row(np.cumsum(steps)[panel.bounds[:-1]])
 
     def _bands(self, panel: Panel, values: Floats) -> Floats:
-        known, widths = ~np.isnan(values), self._widths
-        means = np.column_stack([moving_average(values, known, panel.bounds, w) for w in widths])
-        rows = np.arange(len(known))
-        means[rows > panel.by_row(panel.reduce(np.maximum, rows * known))] = np.nan
-        means[rows < panel.by_row(panel.reduce(np.minimum, rows + len(rows) * ~known))] = np.nan
-        return -np.diff(means)
+        """Each band is contiguous, which makes sums over bands and over rows quick."""
+        known, rows = ~np.isnan(values), np.arange(len(values))
+        means = np.array([moving_average(values, known, panel.bounds, w) for w in self._widths])
+        seen = np.concatenate([[-1], rows[known], [len(rows)]])
+        places = np.searchsorted(seen, panel.bounds)
+        first, last = seen[places[:-1]], seen[places[1:] - 1]
+        bands = means[:-1] - means[1:]
+        bands[:, (rows < panel.by_row(first)) | (rows > panel.by_row(last))] = np.nan
+        return bands.T
 
     def _less_common(self, panel: Panel, bands: Floats) -> tuple[Floats, Floats]:
         """What a series has beside its share of the panel's bands, and that share's shape."""
         if not len(self.common):
             return bands, np.zeros(1)
-        times, rows = np.unique(panel.time.astype(np.int64) - int(self.first), return_inverse=True)
+        times, rows = distinct(panel.time.astype(np.int64) - int(self.first))
         whole, asked = np.array([0, len(self.common)]), np.array([0, len(times)])
         shape = _other_years(
-            self.common, whole, times.astype(float), asked, self.length, self.common_correlation
+            np.asfortranarray(self.common),
+            whole,
+            times.astype(float),
+            asked,
+            self.length,
+            self.common_correlation,
         )
         inside = (times >= 0) & (times < len(self.common))
-        common = np.where(inside[:, None], self.common.take(times, axis=0, mode="clip"), np.nan)[
-            rows
-        ]
-        own, theirs = bands.sum(axis=1), common.sum(axis=1)
+        common = np.where(inside, self.common.T.take(times, axis=1, mode="clip"), np.nan)
+        own, theirs = bands.sum(axis=1), common.sum(axis=0)[rows]
         theirs[np.isnan(own)] = np.nan
         n_seen = panel.reduce(np.add, ~np.isnan(theirs)) / self.length
         power, product = panel.mean(theirs**2), panel.mean(own * theirs)
         noise = panel.mean((own - theirs) ** 2) / 3 + 1e-30
         loading = panel.by_row((n_seen * product + noise) / (n_seen * power + noise))
-        return bands - loading[:, None] * np.nan_to_num(common), loading * shape[rows]
+        return bands - (loading * np.nan_to_num(common).take(rows, axis=1)).T, loading * shape[rows]
 
     def _evidence(self, panel: Panel, bands: Floats) -> tuple[Floats, Floats]:
         """The log likelihood of each correlation, (n_series, n_bands, n_correlations); the overlap.

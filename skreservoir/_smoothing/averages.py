@@ -30,27 +30,31 @@ def _moving_average(values: Floats, known: Bools, bounds: Ints, width: int, mean
 def _window_means(
     values: Floats, known: Bools, bounds: Ints, width: int, means: Floats, n_columns: int
 ) -> None:
+    longest = np.diff(bounds).max() if len(bounds) > 1 else 0
+    sums, counts = np.zeros((longest + 1, n_columns)), np.zeros(longest + 1)
+    slope = np.empty(n_columns)
     for series in range(len(bounds) - 1):
         start, n = bounds[series], bounds[series + 1] - bounds[series]
         while n > 1 and not known[start + n - 1]:
             n -= 1
         span = min(width, n)
-        sums, counts = np.zeros((n + 1, n_columns)), np.zeros(n + 1)
         for t in range(n):
             counts[t + 1] = counts[t] + known[start + t]
             for j in range(n_columns):
                 sums[t + 1, j] = sums[t, j] + (values[start + t, j] if known[start + t] else 0.0)
-        n_first, n_last, slope = counts[span], counts[n] - counts[n - span], np.zeros(n_columns)
+        n_first, n_last, slope[:] = counts[span], counts[n] - counts[n - span], 0
         for j in range(n_columns if n > span and n_first * n_last > 0 else 0):
             last = (sums[n, j] - sums[n - span, j]) / n_last
             slope[j] = (last - sums[span, j] / n_first) / (n - span)
         for t in range(bounds[series + 1] - start):
             a = min(max(t - span // 2, 0), n - span)
             b = min(max(t - (span - 1) // 2, 0), n - span)
-            share = 1 / (counts[a + span] - counts[a] + counts[b + span] - counts[b])
+            # Unsigned indices spare the check for negative ones, which is half the work.
+            a0, a1, b0, b1 = np.uintp(a), np.uintp(a + span), np.uintp(b), np.uintp(b + span)
+            share = 1 / (counts[a1] - counts[a0] + counts[b1] - counts[b0])
             off_centre = t - (a + b + span - 1) / 2
             for j in range(n_columns):
-                total = sums[a + span, j] - sums[a, j] + sums[b + span, j] - sums[b, j]
+                total = sums[a1, j] - sums[a0, j] + sums[b1, j] - sums[b0, j]
                 means[start + t, j] = total * share + slope[j] * off_centre
 
 

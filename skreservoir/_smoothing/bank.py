@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,8 @@ _MAX_GAIN_WITH_PERSISTENCE = 0.4
 _DAMPING = 0.9
 _SETTLED_LEAD = 256
 _TINY = 1e-9
+_MOST_SMOOTHERS = 192
+_FASTMATH = {"reassoc", "contract", "nsz"}
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,10 @@ class Bank:
     first_gain: Floats
     second_gain: Floats
     persistence: Floats
+
+    @property
+    def size(self) -> int:
+        return len(self.drift)
 
     @cached_property
     def settings(self) -> Floats:
@@ -113,23 +120,22 @@ class Smoothing:
         seasons: list[tuple[int, Ints]],
     ) -> None:
         self.bank, self.slope, self._squared = bank_for(len(seasons)), slope, squared
-        # All bins of both seasons, and one that stays 0, are rows of one table.
-        table, n_rows = np.zeros((len(values), 2), np.int64), 1
-        for column, (n_bins, bins) in enumerate(seasons):
-            table[:, column] = n_rows + bins
-            n_rows += n_bins
-        self._data = values, table, bounds.copy(), n_known, squared, slope, limits, n_rows
+        # A season that is absent has one bin, which stays 0.
+        seasons = [*seasons, *[(1, np.zeros(len(values), np.int64))] * (2 - len(seasons))]
+        self._n_bins, (first, second) = zip(*seasons, strict=True)
+        self._rows = _Rows(values, first, second, bounds.copy(), n_known, squared, slope, limits)
 
-    def losses(self, leads: Ints, weights: Floats) -> tuple[Floats, Floats]:
+    def losses(self, far: int, weights: Floats) -> tuple[Floats, Floats]:
         """Each smoother's weighted mean error before the cut, and the weight behind it.
 
-        The shapes are (n_series, n_leads, n_smoothers) and (n_series, n_leads).
+        They are for the leads 1 and `far`: (n_series, 2, n_smoothers) and (n_series, 2).
         """
-        n_series, n_smoothers = len(self.slope), len(self.bank.drift)
-        sums, nothing = np.zeros((n_series, len(leads), n_smoothers + 1)), np.empty(0, np.int64)
-        self._run(leads, weights, sums, (nothing,) * 3, np.empty((n_series, 0, n_smoothers)))
-        counts = sums[:, :, -1]
-        means = sums[:, :, :-1] / np.maximum(counts, _TINY)[:, :, None]
+        sums, counts = (
+            np.zeros((len(self.slope), 2, self.bank.size)),
+            np.zeros((len(self.slope), 2)),
+        )
+        _score(self._rows, *self._memory(), far, weights, sums, counts)
+        means = sums / np.maximum(counts, _TINY)[:, :, None]
         means[self._squared] **= 0.5
         return means + _TINY, counts
 
@@ -142,125 +148,176 @@ class Smoothing:
         each blend, and a last one for the fading error within the first blend. Also returned
         are the first blend's one-step errors.
         """
-        unscored = np.empty(0, np.int64), np.empty(0), np.empty((0, 0, 0))
-        return self._run(*unscored, (origins, targets, leads), blends)
+        queries = origins, targets, leads
+        return _forecast(self._rows, *self._memory(), self.bank.remaining, *queries, blends)
 
-    def _run(
-        self, leads: Ints, weights: Floats, sums: Floats, queries: tuple[Ints, ...], blends: Floats
-    ) -> tuple[Floats, Floats]:
-        forecasts = np.empty((len(queries[0]), blends.shape[1] + 1))
-        errors = np.zeros(len(self._data[0]))
-        _smooth(
-            *self._data,
-            *(self.bank.settings, self.bank.remaining, leads, weights, sums),
-            *(*queries, blends, forecasts, errors),
-        )
-        return forecasts, errors
+    def _memory(self) -> tuple[np.ndarray, Floats, Floats]:
+        """A state with the bank's settings, and the bins of both seasons."""
+        state = np.zeros(1, _STATE)
+        for name, values in zip(_FIELDS, self.bank.settings, strict=False):
+            state[name][0, : len(values)] = values
+        first, second = (np.empty((n_bins, _MOST_SMOOTHERS)) for n_bins in self._n_bins)
+        return state, first, second
 
 
-@kernel(fastmath={"reassoc", "contract", "nsz"})
-def _smooth(
-    values: Floats,
-    bins: Ints,
-    bounds: Ints,
-    n_known: Ints,
-    intermittent: np.ndarray,
-    slopes: Floats,
-    limits: Floats,
-    n_bins: int,
-    settings: Floats,
-    remaining: Floats,
-    scored_leads: Ints,
-    row_weights: Floats,
+class _Rows(NamedTuple):
+    values: Floats
+    first_bins: Ints
+    second_bins: Ints
+    bounds: Ints
+    n_known: Ints
+    squared: Bools
+    slopes: Floats
+    limits: Floats
+
+
+# In one record the compiler sees that no two fields overlap, which doubles the speed.
+_FIELDS = (*Bank.__dataclass_fields__, "level", "trend", "fading", "error", "near", "far", "left")
+_STATE = np.dtype([(name, float, (_MOST_SMOOTHERS,)) for name in _FIELDS], align=True)
+
+
+@kernel(fastmath=_FASTMATH)
+def _score(
+    rows: _Rows,
+    state: np.ndarray,
+    first: Floats,
+    second: Floats,
+    far: int,
+    weights: Floats,
     sums: Floats,
+    counts: Floats,
+) -> None:
+    values, size = rows.values, sums.shape[2]
+    s, n, reach = state[0], _padded(size), _reach(far)
+    s.left[:] = s.persistence**far
+    for window in range(len(rows.n_known)):
+        _start(s, first, second)
+        slope, limit, n_seen = rows.slopes[window], rows.limits[window], 0
+        start, squared = rows.bounds[window], 1.0 * rows.squared[window]
+        cut = start + rows.n_known[window]
+        for row in range(start, cut):
+            n_seen += not np.isnan(values[row])
+            i, j = rows.first_bins[row], rows.second_bins[row]
+            weight = weights[row] * (n_seen > 1)
+            _step(s, first, second, i, j, n, values[row], n_seen, slope, limit, weight, squared)
+            counts[window, 0] += weight
+            if n_seen and row + far < cut and weights[row + far] > 0:
+                i, j = rows.first_bins[row + far], rows.second_bins[row + far]
+                weight, value = weights[row + far], values[row + far]
+                for k in range(n):
+                    moved = reach * s.trend[k] + far * slope * s.drift[k] + s.left[k] * s.fading[k]
+                    error = abs(value - s.level[k] - moved - first[i, k] - second[j, k])
+                    s.far[k] += weight * error * (1 - squared + squared * error)
+                counts[window, 1] += weight
+        for k in range(size):
+            sums[window, 0, k], sums[window, 1, k] = s.near[k], s.far[k]
+
+
+@kernel(fastmath=_FASTMATH)
+def _forecast(
+    rows: _Rows,
+    state: np.ndarray,
+    first: Floats,
+    second: Floats,
+    remaining: Floats,
     origins: Ints,
     targets: Ints,
     leads: Ints,
     blends: Floats,
-    answers: Floats,
-    errors: Floats,
-) -> None:
-    """One pass that scores the smoothers into `sums`, or answers queries, or both."""
-    size, n_blends, query = settings.shape[1], blends.shape[1], 0
-    level_gain, drift, trend_gain = settings[0], settings[1], settings[2]
-    first_gain, second_gain, persistence = settings[3], settings[4], settings[5]
-    work = np.zeros(size)
-    for window in range(len(n_known)):
-        level, trend, fading = np.zeros(size), np.zeros(size), np.zeros(size)
-        season, n_seen = np.zeros((n_bins, size)), 0
-        slope, limit, cut = slopes[window], limits[window], bounds[window] + n_known[window]
-        squared = 1.0 * intermittent[window]
-        for row in range(bounds[window], bounds[window + 1] if n_blends else cut):
-            if n_blends and (query == len(origins) or origins[query] >= bounds[window + 1]):
+) -> tuple[Floats, Floats]:
+    values, size = rows.values, blends.shape[2]
+    s, n, n_blends, query = state[0], _padded(size), blends.shape[1], 0
+    answers, errors = np.empty((len(origins), n_blends + 1)), np.zeros(len(values))
+    for window in range(len(rows.n_known)):
+        _start(s, first, second)
+        slope, limit, n_seen = rows.slopes[window], rows.limits[window], 0
+        for row in range(rows.bounds[window], rows.bounds[window + 1]):
+            if query == len(origins) or origins[query] >= rows.bounds[window + 1]:
                 break
-            value = values[row]
-            if np.isnan(value):
-                for k in range(size):
-                    trend[k] *= _DAMPING
-                    level[k] += trend[k] + drift[k] * slope
-                    fading[k] *= persistence[k]
-            elif n_seen == 0:
-                n_seen = 1
-                for k in range(size):
-                    level[k] = value
-            else:
-                n_seen += 1
-                first, second, least = season[bins[row, 0]], season[bins[row, 1]], 1 / n_seen
-                for k in range(size):
-                    expected = level[k] + _DAMPING * trend[k] + drift[k] * slope
-                    error = value - expected - first[k] - second[k]
-                    # An error is trusted further when the one before it was large too.
-                    room = limit + abs(fading[k])
-                    clipped, gain = min(max(error, -room), room), max(level_gain[k], least)
-                    work[k] = error - persistence[k] * fading[k]
-                    level[k] = expected + gain * clipped
-                    trend[k] = _DAMPING * trend[k] + trend_gain[k] * clipped
-                    fading[k] = error - gain * clipped
-                    answer = (1 - gain) * clipped
-                    first[k] += first_gain[k] * answer
-                    second[k] += second_gain[k] * answer
-                if n_blends:
-                    errors[row] = _dot(blends[window, 0], work)
-
-            for j in range(len(scored_leads) if n_seen else 0):
-                lead = scored_leads[j]
-                if row + lead < cut and row_weights[row + lead] > 0:
-                    first, second = season[bins[row + lead, 0]], season[bins[row + lead, 1]]
-                    left, reach = remaining[min(lead, _SETTLED_LEAD)], _reach(lead)
-                    total, weight, value = (
-                        sums[window, j],
-                        row_weights[row + lead],
-                        values[row + lead],
-                    )
-                    for k in range(size):
-                        moved = reach * trend[k] + lead * slope * drift[k] + left[k] * fading[k]
-                        error = abs(value - level[k] - moved - first[k] - second[k])
-                        total[k] += weight * error * (1 - squared + squared * error)
-                    total[size] += weight
-
+            n_seen += not np.isnan(values[row])
+            i, j = rows.first_bins[row], rows.second_bins[row]
+            _step(s, first, second, i, j, n, values[row], n_seen, slope, limit, 0.0, 0.0)
+            if n_seen > 1 and not np.isnan(values[row]):
+                errors[row] = _blended(s, blends, window, 0)
             while query < len(origins) and origins[query] == row:
-                target, lead = targets[query], leads[query]
-                first, second = season[bins[target, 0]], season[bins[target, 1]]
-                left, reach = remaining[min(lead, _SETTLED_LEAD)], _reach(lead)
+                i, j = rows.first_bins[targets[query]], rows.second_bins[targets[query]]
+                lead, reach = min(leads[query], _SETTLED_LEAD), _reach(leads[query])
                 for k in range(size):
-                    work[k] = left[k] * fading[k]
-                answers[query, n_blends] = _dot(blends[window, 0], work)
+                    s.error[k] = remaining[lead, k] * s.fading[k]
+                answers[query, n_blends] = _blended(s, blends, window, 0)
                 for k in range(size):
-                    work[k] += level[k] + reach * trend[k] + first[k] + second[k]
+                    s.error[k] += s.level[k] + reach * s.trend[k] + first[i, k] + second[j, k]
                 for blend in range(n_blends):
-                    answers[query, blend] = _dot(blends[window, blend], work)
+                    answers[query, blend] = _blended(s, blends, window, blend)
                 query += 1
+    return answers, errors
+
+
+@kernel(inline="always")
+def _step(
+    s: Any,
+    first: Floats,
+    second: Floats,
+    i: int,
+    j: int,
+    n: int,
+    value: float,
+    n_seen: int,
+    slope: float,
+    limit: float,
+    weight: float,
+    squared: float,
+) -> None:
+    """Take in a row in the bins `i` and `j`, and add its one-step loss with this `weight`."""
+    if np.isnan(value):
+        for k in range(n):
+            s.trend[k] *= _DAMPING
+            s.level[k] += s.trend[k] + s.drift[k] * slope
+            s.fading[k] *= s.persistence[k]
+    elif n_seen == 1:
+        for k in range(n):
+            s.level[k] = value
+    else:
+        least = 1 / n_seen
+        for k in range(n):
+            expected = s.level[k] + _DAMPING * s.trend[k] + s.drift[k] * slope
+            error = value - expected - first[i, k] - second[j, k]
+            # An error is trusted further when the one before it was large too.
+            room = limit + abs(s.fading[k])
+            clipped, gain = min(max(error, -room), room), max(s.level_gain[k], least)
+            s.error[k] = error - s.persistence[k] * s.fading[k]
+            loss = abs(s.error[k])
+            s.near[k] += weight * loss * (1 - squared + squared * loss)
+            s.level[k] = expected + gain * clipped
+            s.trend[k] = _DAMPING * s.trend[k] + s.trend_gain[k] * clipped
+            s.fading[k] = error - gain * clipped
+            rest = (1 - gain) * clipped
+            first[i, k] += s.first_gain[k] * rest
+            second[j, k] += s.second_gain[k] * rest
+
+
+@kernel(inline="always")
+def _start(s: Any, first: Floats, second: Floats) -> None:
+    first[:], second[:] = 0, 0
+    for k in range(_MOST_SMOOTHERS):
+        s.level[k] = s.trend[k] = s.fading[k] = s.near[k] = s.far[k] = 0
+
+
+@kernel(inline="always")
+def _padded(size: int) -> int:
+    """Whole vectors, since the few smoothers after the last one would take as long as the rest."""
+    return -(-size // 16) * 16
+
+
+@kernel(inline="always")
+def _blended(s: Any, blends: Floats, window: int, blend: int) -> float:
+    total = 0.0
+    for k in range(blends.shape[2]):
+        total += blends[window, blend, k] * s.error[k]
+    return total
 
 
 @kernel(inline="always")
 def _reach(lead: int) -> float:
     """How many steps' worth of a damped trend add up over `lead` steps."""
     return _DAMPING * (1 - _DAMPING ** min(lead, _SETTLED_LEAD)) / (1 - _DAMPING)
-
-
-@kernel(fastmath={"reassoc", "contract", "nsz"})
-def _dot(a: Floats, b: Floats) -> float:
-    total = 0.0
-    for k in range(len(a)):
-        total += a[k] * b[k]
-    return total

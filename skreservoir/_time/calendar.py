@@ -56,8 +56,11 @@ class Calendar:
 
     def days(self, time: Floats) -> Ints:
         """The local date of each step, in days since 1970."""
-        seconds = _by_whole_step(self._local_readings, time) + self.clock.origin
-        return (seconds // DAY).astype(np.int64)
+
+        def of_steps(steps: Floats) -> Ints:
+            return ((self._local_readings(steps) + self.clock.origin) // DAY).astype(np.int64)
+
+        return _by_whole_step(of_steps, time)
 
     @property
     def short_cycles(self) -> tuple[float, ...]:

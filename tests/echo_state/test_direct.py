@@ -85,9 +85,10 @@ def test_each_smoother_equals_a_plain_loop(member):
     answers, _ = smoothing.forecasts(np.full(5, 39), np.arange(40, 45), np.arange(1, 6), blends)
     assert_allclose(answers[:, 0], expected[-1], rtol=1e-9)
 
-    errors = np.abs(y[3:40] - expected[:-3, 2] - 3 * settings[1] * slope)
-    losses, _ = smoothing.losses(np.array([3]), 1.0 * windows.known)
-    assert losses[0, 0, member] == pytest.approx(np.nanmean(errors))
+    losses, _ = smoothing.losses(3, 1.0 * windows.known)
+    for lead, loss in zip((1, 3), losses[0, :, member], strict=True):
+        errors = np.abs(y[lead:40] - expected[:-lead, lead - 1] - lead * settings[1] * slope)
+        assert loss == pytest.approx(np.nanmean(errors))
 
 
 def test_a_profile_is_exact_beside_a_line():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -57,9 +58,9 @@ class Adjusted:
     rows: Prepared
     parts: Floats
 
-    @property
+    @cached_property
     def values(self) -> Floats:
-        return self.rows.values - self.parts.sum(axis=1)
+        return self.rows.values - sum(self.parts.T)
 
     def at(self, targets: Ints) -> Ahead:
         rows, events = self.rows, self.rows.events
@@ -149,7 +150,9 @@ class Featuriser:
             local = replace(local, forecast=local.forecast + mean, spread=spread, led=means)
 
         rate = np.array([1.5 / max(seasons.longest, 7)])
-        changes = ahead - np.hstack([windows.fading_means(part, rate, inside) for part in past.T])
+        changes = ahead.copy()
+        for part in np.flatnonzero([each.any() for each in past.T]):
+            changes[:, part] -= windows.fading_means(past[:, part], rate, inside)[:, 0]
         moves = [
             0.5 * changes[:, self.has_part],
             led,
@@ -239,7 +242,7 @@ class Featuriser:
 def with_year(rows: Prepared, effects: Floats, year: Year | None) -> Adjusted:
     parts = np.column_stack([effects, np.zeros(len(effects))])
     if year:
-        parts[:, YEAR] = year.shape(rows.panel, rows.values - effects.sum(axis=1) - rows.seasonal)
+        parts[:, YEAR] = year.shape(rows.panel, rows.values - sum(effects.T) - rows.seasonal)
     return Adjusted(rows, parts)
 
 

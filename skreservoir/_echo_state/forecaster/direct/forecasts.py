@@ -171,7 +171,7 @@ def _blank_marginals(batch: Batch) -> np.ndarray:
     for name, _ in SCALING:
         result[name] = rows.scaling[name][tile]
     result["closed"] = np.where(_has_values(panel)[tile], rows.closures.chance[queries.target], 1)
-    result["is_whole"] = (panel.reduce(np.fmax, y % 1) == 0)[tile]
+    result["is_whole"] = (panel.reduce(np.fmax, y - np.floor(y)) == 0)[tile]
     is_small = panel.mean(np.where(rows.known, y <= _SMALL_COUNT, np.nan)) > _SMALL_SHARE
     is_count = is_small & ~rows.is_intermittent & (panel.reduce(np.fmin, y) >= 0)
     result["is_count"] = result["is_whole"] & is_count[tile]

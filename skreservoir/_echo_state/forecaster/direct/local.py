@@ -103,7 +103,7 @@ def local_forecast(
     smoothing = smoothing_of(windows, values, cycles)
     bank, slope, far = smoothing.bank, smoothing.slope, int(np.clip(round(0.75 * season), 4, 36))
     recency = np.exp(-np.abs(windows.age) / (20 * max(season, 6))) * windows.known
-    losses, counts = smoothing.losses(np.array([1, far]), recency)
+    losses, counts = smoothing.losses(far, recency)
     blends = _blends(bank, losses, counts / np.sqrt([1, far]), windows.intermittent)
     forecasts, errors = smoothing.forecasts(queries.origin, queries.target, lead, blends)
 
