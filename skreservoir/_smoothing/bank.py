@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -92,83 +92,87 @@ def bank_for(n_cycles: int) -> Bank:
     return Bank(*np.array(rows).T)
 
 
-class Smoothing:
-    """The bank at work on series that lie end to end, less their fixed seasonal profiles.
+class Rows(NamedTuple):
+    """Series that lie end to end, less their fixed seasonal profiles.
 
-    Parameters
+    Attributes
     ----------
-    values : ndarray of shape (n_rows,)
+    values, weights : ndarray of shape (n_rows,)
+        The weight of a row in the losses is 0 if it is NaN, or after its series' cut.
     bounds : ndarray of shape (n_series + 1,)
-    n_known : ndarray of shape (n_series,)
-        The rows before each series' cut, on which the smoothers are scored.
-    slope, limits : ndarray of shape (n_series,)
+    slopes, limits : ndarray of shape (n_series,)
         The drift for each step, and the size at which errors are clipped.
     squared : ndarray of shape (n_series,)
         Whether errors count squared, and not absolute.
-    seasons : list of (n_bins, bins)
-        For up to two seasons that evolve, the position of each row.
     """
 
-    def __init__(
-        self,
-        values: Floats,
-        bounds: Ints,
-        n_known: Ints,
-        slope: Floats,
-        limits: Floats,
-        squared: Bools,
-        seasons: list[tuple[int, Ints]],
-    ) -> None:
-        self.bank, self.slope, self._squared = bank_for(len(seasons)), slope, squared
-        # A season that is absent has one bin, which stays 0.
-        seasons = [*seasons, *[(1, np.zeros(len(values), np.int64))] * (2 - len(seasons))]
-        self._n_bins, (first, second) = zip(*seasons, strict=True)
-        self._rows = _Rows(values, first, second, bounds.copy(), n_known, squared, slope, limits)
-
-    def losses(self, far: int, weights: Floats) -> tuple[Floats, Floats]:
-        """Each smoother's weighted mean error before the cut, and the weight behind it.
-
-        They are for the leads 1 and `far`: (n_series, 2, n_smoothers) and (n_series, 2).
-        """
-        sums, counts = (
-            np.zeros((len(self.slope), 2, self.bank.size)),
-            np.zeros((len(self.slope), 2)),
-        )
-        _score(self._rows, *self._memory(), far, weights, sums, counts)
-        means = sums / np.maximum(counts, _TINY)[:, :, None]
-        means[self._squared] **= 0.5
-        return means + _TINY, counts
-
-    def forecasts(
-        self, origins: Ints, targets: Ints, leads: Ints, blends: Floats
-    ) -> tuple[Floats, Floats]:
-        """Weighted means of the smoothers' forecasts, without their drift. `origins` are sorted.
-
-        `blends` has the shape (n_series, n_blends, n_smoothers). The result has a column for
-        each blend, and a last one for the fading error within the first blend. Also returned
-        are the first blend's one-step errors.
-        """
-        queries = origins, targets, leads
-        return _forecast(self._rows, *self._memory(), self.bank.remaining, *queries, blends)
-
-    def _memory(self) -> tuple[np.ndarray, Floats, Floats]:
-        """A state with the bank's settings, and the bins of both seasons."""
-        state = np.zeros(1, _STATE)
-        for name, values in zip(_FIELDS, self.bank.settings, strict=False):
-            state[name][0, : len(values)] = values
-        first, second = (np.empty((n_bins, _MOST_SMOOTHERS)) for n_bins in self._n_bins)
-        return state, first, second
-
-
-class _Rows(NamedTuple):
     values: Floats
-    first_bins: Ints
-    second_bins: Ints
+    weights: Floats
     bounds: Ints
-    n_known: Ints
-    squared: Bools
     slopes: Floats
     limits: Floats
+    squared: Bools
+
+
+class Smoothed(NamedTuple):
+    """What each smoother made of the rows. The smoothers are the last axis.
+
+    Attributes
+    ----------
+    losses : ndarray of shape (n_series, 2, n_smoothers)
+        Weighted mean errors at the lead 1 and at a far one, with `counts` for the weights' sums.
+    errors : ndarray of shape (n_rows, n_smoothers)
+        One step ahead.
+    forecasts, fading : ndarray of shape (n_queries, n_smoothers)
+        The forecasts without their drift, and the part of them that is a fading error.
+    """
+
+    losses: Floats
+    counts: Floats
+    errors: np.ndarray
+    forecasts: Floats
+    fading: np.ndarray
+
+
+def smooth(
+    rows: Rows, seasons: list[tuple[int, Ints]], far: int, queries: tuple[Ints, Ints, Ints]
+) -> Smoothed:
+    """Run ``bank_for(len(seasons))`` over the rows, in one pass.
+
+    Each of up to two seasons has its number of bins, and the bin of each row. The queries are
+    sorted origins, their target rows, and their leads.
+    """
+    bank, n_series, n_queries = bank_for(len(seasons)), len(rows.slopes), len(queries[0])
+    state = np.zeros(1, _STATE)
+    for name, values in zip(_FIELDS, bank.settings, strict=False):
+        state[name][0, : bank.size] = values
+    # A season that is absent has one bin, which stays 0.
+    seasons = [*seasons, *[(1, np.zeros(len(rows.values), np.int64))] * (2 - len(seasons))]
+    first, second = ((np.empty((n_bins, _MOST_SMOOTHERS)), bins) for n_bins, bins in seasons)
+    result = Smoothed(
+        np.empty((n_series, 2, bank.size)),
+        np.zeros((n_series, 2)),
+        np.empty((len(rows.values), bank.size), np.float32),
+        np.empty((n_queries, bank.size)),
+        np.empty((n_queries, bank.size), np.float32),
+    )
+    _smooth(rows, state, *first, *second, bank.remaining, far, queries, result)
+    losses = result.losses / np.maximum(result.counts, _TINY)[:, :, None]
+    losses[rows.squared] **= 0.5
+    return result._replace(losses=losses + _TINY)
+
+
+@kernel(fastmath=_FASTMATH)
+def blended(values: np.ndarray, series: Ints, blends: Floats) -> Floats:
+    """Weighted means of each row of `values`, by `blends` of shape (n_series, n, n_smoothers)."""
+    means = np.empty((len(values), blends.shape[1]))
+    for row in range(len(values)):
+        for blend in range(blends.shape[1]):
+            total = 0.0
+            for k in range(blends.shape[2]):
+                total += blends[series[row], blend, k] * values[row, k]
+            means[row, blend] = total
+    return means
 
 
 # In one record the compiler sees that no two fields overlap, which doubles the speed.
@@ -177,144 +181,84 @@ _STATE = np.dtype([(name, float, (_MOST_SMOOTHERS,)) for name in _FIELDS], align
 
 
 @kernel(fastmath=_FASTMATH)
-def _score(
-    rows: _Rows,
+def _smooth(
+    rows: Rows,
     state: np.ndarray,
     first: Floats,
+    first_bins: Ints,
     second: Floats,
-    far: int,
-    weights: Floats,
-    sums: Floats,
-    counts: Floats,
-) -> None:
-    values, size = rows.values, sums.shape[2]
-    s, n, reach = state[0], _padded(size), _reach(far)
-    s.left[:] = s.persistence**far
-    for window in range(len(rows.n_known)):
-        _start(s, first, second)
-        slope, limit, n_seen = rows.slopes[window], rows.limits[window], 0
-        start, squared = rows.bounds[window], 1.0 * rows.squared[window]
-        cut = start + rows.n_known[window]
-        for row in range(start, cut):
-            n_seen += not np.isnan(values[row])
-            i, j = rows.first_bins[row], rows.second_bins[row]
-            weight = weights[row] * (n_seen > 1)
-            _step(s, first, second, i, j, n, values[row], n_seen, slope, limit, weight, squared)
-            counts[window, 0] += weight
-            if n_seen and row + far < cut and weights[row + far] > 0:
-                i, j = rows.first_bins[row + far], rows.second_bins[row + far]
-                weight, value = weights[row + far], values[row + far]
-                for k in range(n):
-                    moved = reach * s.trend[k] + far * slope * s.drift[k] + s.left[k] * s.fading[k]
-                    error = abs(value - s.level[k] - moved - first[i, k] - second[j, k])
-                    s.far[k] += weight * error * (1 - squared + squared * error)
-                counts[window, 1] += weight
-        for k in range(size):
-            sums[window, 0, k], sums[window, 1, k] = s.near[k], s.far[k]
-
-
-@kernel(fastmath=_FASTMATH)
-def _forecast(
-    rows: _Rows,
-    state: np.ndarray,
-    first: Floats,
-    second: Floats,
+    second_bins: Ints,
     remaining: Floats,
-    origins: Ints,
-    targets: Ints,
-    leads: Ints,
-    blends: Floats,
-) -> tuple[Floats, Floats]:
-    values, size = rows.values, blends.shape[2]
-    s, n, n_blends, query = state[0], _padded(size), blends.shape[1], 0
-    answers, errors = np.empty((len(origins), n_blends + 1)), np.zeros(len(values))
-    for window in range(len(rows.n_known)):
-        _start(s, first, second)
-        slope, limit, n_seen = rows.slopes[window], rows.limits[window], 0
-        for row in range(rows.bounds[window], rows.bounds[window + 1]):
-            if query == len(origins) or origins[query] >= rows.bounds[window + 1]:
-                break
-            n_seen += not np.isnan(values[row])
-            i, j = rows.first_bins[row], rows.second_bins[row]
-            _step(s, first, second, i, j, n, values[row], n_seen, slope, limit, 0.0, 0.0)
-            if n_seen > 1 and not np.isnan(values[row]):
-                errors[row] = _blended(s, blends, window, 0)
+    far: int,
+    queries: tuple[Ints, Ints, Ints],
+    result: Smoothed,
+) -> None:
+    values, weights, bounds, slopes, limits, is_squared = rows
+    (origins, targets, leads), (losses, counts, errors, forecasts, fading) = queries, result
+    s, size, query = state[0], errors.shape[1], 0
+    # Whole vectors, since the few smoothers after the last one would take as long as the rest.
+    n, far_reach = -(-size // 16) * 16, _reach(far)
+    for k in range(size):
+        s.left[k] = remaining[far, k]
+    for series in range(len(slopes)):
+        first[:], second[:] = 0, 0
+        for k in range(n):
+            s.level[k] = s.trend[k] = s.fading[k] = s.near[k] = s.far[k] = 0
+        slope, limit, squared, n_seen = slopes[series], limits[series], 1.0 * is_squared[series], 0
+        for row in range(bounds[series], bounds[series + 1]):
+            value, weight, i, j = values[row], weights[row], first_bins[row], second_bins[row]
+            n_seen += not np.isnan(value)
+            if np.isnan(value) or n_seen == 1:
+                for k in range(n):
+                    s.trend[k] *= _DAMPING
+                    moved = s.level[k] + s.trend[k] + s.drift[k] * slope
+                    s.level[k] = moved if np.isnan(value) else value
+                    s.fading[k] *= s.persistence[k]
+                    s.error[k] = 0
+            else:
+                least = 1 / n_seen
+                for k in range(n):
+                    expected = s.level[k] + _DAMPING * s.trend[k] + s.drift[k] * slope
+                    error = value - expected - first[i, k] - second[j, k]
+                    # An error is trusted further when the one before it was large too.
+                    room = limit + abs(s.fading[k])
+                    clipped, gain = min(max(error, -room), room), max(s.level_gain[k], least)
+                    s.error[k] = error - s.persistence[k] * s.fading[k]
+                    s.near[k] += weight * _loss(s.error[k], squared)
+                    s.level[k] = expected + gain * clipped
+                    s.trend[k] = _DAMPING * s.trend[k] + s.trend_gain[k] * clipped
+                    s.fading[k] = error - gain * clipped
+                    rest = (1 - gain) * clipped
+                    first[i, k] += s.first_gain[k] * rest
+                    second[j, k] += s.second_gain[k] * rest
+                counts[series, 0] += weight
+            for k in range(size):
+                errors[row, k] = s.error[k]
+
+            if n_seen and row + far < bounds[series + 1] and weights[row + far] > 0:
+                value, weight = values[row + far], weights[row + far]
+                i, j = first_bins[row + far], second_bins[row + far]
+                for k in range(n):
+                    moved = far_reach * s.trend[k] + far * slope * s.drift[k]
+                    moved += s.left[k] * s.fading[k] + first[i, k] + second[j, k]
+                    s.far[k] += weight * _loss(value - s.level[k] - moved, squared)
+                counts[series, 1] += weight
+
             while query < len(origins) and origins[query] == row:
-                i, j = rows.first_bins[targets[query]], rows.second_bins[targets[query]]
+                i, j = first_bins[targets[query]], second_bins[targets[query]]
                 lead, reach = min(leads[query], _SETTLED_LEAD), _reach(leads[query])
                 for k in range(size):
-                    s.error[k] = remaining[lead, k] * s.fading[k]
-                answers[query, n_blends] = _blended(s, blends, window, 0)
-                for k in range(size):
-                    s.error[k] += s.level[k] + reach * s.trend[k] + first[i, k] + second[j, k]
-                for blend in range(n_blends):
-                    answers[query, blend] = _blended(s, blends, window, blend)
+                    fading[query, k] = left = remaining[lead, k] * s.fading[k]
+                    moved = reach * s.trend[k] + left + first[i, k] + second[j, k]
+                    forecasts[query, k] = s.level[k] + moved
                 query += 1
-    return answers, errors
+        for k in range(size):
+            losses[series, 0, k], losses[series, 1, k] = s.near[k], s.far[k]
 
 
 @kernel(inline="always")
-def _step(
-    s: Any,
-    first: Floats,
-    second: Floats,
-    i: int,
-    j: int,
-    n: int,
-    value: float,
-    n_seen: int,
-    slope: float,
-    limit: float,
-    weight: float,
-    squared: float,
-) -> None:
-    """Take in a row in the bins `i` and `j`, and add its one-step loss with this `weight`."""
-    if np.isnan(value):
-        for k in range(n):
-            s.trend[k] *= _DAMPING
-            s.level[k] += s.trend[k] + s.drift[k] * slope
-            s.fading[k] *= s.persistence[k]
-    elif n_seen == 1:
-        for k in range(n):
-            s.level[k] = value
-    else:
-        least = 1 / n_seen
-        for k in range(n):
-            expected = s.level[k] + _DAMPING * s.trend[k] + s.drift[k] * slope
-            error = value - expected - first[i, k] - second[j, k]
-            # An error is trusted further when the one before it was large too.
-            room = limit + abs(s.fading[k])
-            clipped, gain = min(max(error, -room), room), max(s.level_gain[k], least)
-            s.error[k] = error - s.persistence[k] * s.fading[k]
-            loss = abs(s.error[k])
-            s.near[k] += weight * loss * (1 - squared + squared * loss)
-            s.level[k] = expected + gain * clipped
-            s.trend[k] = _DAMPING * s.trend[k] + s.trend_gain[k] * clipped
-            s.fading[k] = error - gain * clipped
-            rest = (1 - gain) * clipped
-            first[i, k] += s.first_gain[k] * rest
-            second[j, k] += s.second_gain[k] * rest
-
-
-@kernel(inline="always")
-def _start(s: Any, first: Floats, second: Floats) -> None:
-    first[:], second[:] = 0, 0
-    for k in range(_MOST_SMOOTHERS):
-        s.level[k] = s.trend[k] = s.fading[k] = s.near[k] = s.far[k] = 0
-
-
-@kernel(inline="always")
-def _padded(size: int) -> int:
-    """Whole vectors, since the few smoothers after the last one would take as long as the rest."""
-    return -(-size // 16) * 16
-
-
-@kernel(inline="always")
-def _blended(s: Any, blends: Floats, window: int, blend: int) -> float:
-    total = 0.0
-    for k in range(blends.shape[2]):
-        total += blends[window, blend, k] * s.error[k]
-    return total
+def _loss(error: float, squared: float) -> float:
+    return abs(error) * (1 - squared + squared * abs(error))
 
 
 @kernel(inline="always")

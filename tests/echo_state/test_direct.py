@@ -8,7 +8,7 @@ from sklearn.linear_model import Ridge
 from skreservoir import EchoStateForecaster
 from skreservoir._data.panel import Panel, batches, bounds_of
 from skreservoir._echo_state.forecaster.direct.errors import ErrorProcess
-from skreservoir._echo_state.forecaster.direct.local import smoothing_of
+from skreservoir._echo_state.forecaster.direct.local import rows_of
 from skreservoir._echo_state.forecaster.direct.profiles import without_seasons
 from skreservoir._echo_state.forecaster.direct.readout import Features, Readout
 from skreservoir._echo_state.forecaster.direct.windows import Queries, Windows
@@ -16,6 +16,7 @@ from skreservoir._features.preparation import Prepared
 from skreservoir._features.seasons import Cycle
 from skreservoir._forecasting.backtest import Folds
 from skreservoir._forecasting.calibration import Calibration
+from skreservoir._smoothing.bank import bank_for, smooth
 from tests.forecasting.series import weekly
 
 
@@ -75,18 +76,16 @@ def test_each_smoother_equals_a_plain_loop(member):
     y = noise(45).cumsum() + np.resize([2.0, 0, -1, -1], 45)
     y[12], y[30] = np.nan, 25
     windows = windows_of(y, n_known=[40])
-    smoothing = smoothing_of(windows, y, [Cycle.of_length(4.0, windows.panel.time, 0)])
-    settings, slope = smoothing.bank.settings[:, member], smoothing.slope[0]
+    rows, bins = rows_of(windows, y, 1.0 * windows.known), np.arange(45) % 4
+    settings, slope = bank_for(1).settings[:, member], rows.slopes[0]
     limit = 2.5 * np.nanmean(np.abs(np.diff(y[:40])))
     expected = np.array(list(holt_winters(y[:40], 4, slope, limit, settings)))
 
-    blends = np.zeros((1, 1, len(smoothing.bank.drift)))
-    blends[..., member] = 1
-    answers, _ = smoothing.forecasts(np.full(5, 39), np.arange(40, 45), np.arange(1, 6), blends)
-    assert_allclose(answers[:, 0], expected[-1], rtol=1e-9)
-
-    losses, _ = smoothing.losses(3, 1.0 * windows.known)
-    for lead, loss in zip((1, 3), losses[0, :, member], strict=True):
+    smoothed = smooth(rows, [(4, bins)], 3, (np.full(5, 39), np.arange(40, 45), np.arange(1, 6)))
+    assert_allclose(smoothed.forecasts[:, member], expected[-1], rtol=1e-9)
+    errors = np.nan_to_num(y[1:40] - expected[:-1, 0] - settings[1] * slope)
+    assert_allclose(smoothed.errors[1:40, member], errors, rtol=1e-6)
+    for lead, loss in zip((1, 3), smoothed.losses[0, :, member], strict=True):
         errors = np.abs(y[lead:40] - expected[:-lead, lead - 1] - lead * settings[1] * slope)
         assert loss == pytest.approx(np.nanmean(errors))
 

@@ -15,7 +15,7 @@ from skreservoir._features.level_shifts import find_shifts
 from skreservoir._features.outliers import find_anomalies
 from skreservoir._features.seasons import Cycle, Seasons
 from skreservoir._forecasting.combination import log_weights
-from skreservoir._smoothing.bank import Bank, Smoothing
+from skreservoir._smoothing.bank import Bank, Rows, bank_for, blended, smooth
 from skreservoir._typing import Floats, Ints
 
 N_TRAITS = 6
@@ -100,12 +100,14 @@ def local_forecast(
         values, profiles, n_fitted = without_seasons(windows, windows.y, cycles, shared)
     profiles = [profile[queries.target] for profile in profiles]
 
-    smoothing = smoothing_of(windows, values, cycles)
-    bank, slope, far = smoothing.bank, smoothing.slope, int(np.clip(round(0.75 * season), 4, 36))
+    evolving = [(cycle.n_bins, cycle.bins) for cycle in cycles if cycle.evolving]
+    bank, far = bank_for(len(evolving)), int(np.clip(round(0.75 * season), 4, 36))
     recency = np.exp(-np.abs(windows.age) / (20 * max(season, 6))) * windows.known
-    losses, counts = smoothing.losses(far, recency)
+    bank_rows = rows_of(windows, values, recency)
+    smoothed = smooth(bank_rows, evolving, far, (queries.origin, queries.target, lead))
+    slope, losses, counts = bank_rows.slopes, smoothed.losses, smoothed.counts
     blends = _blends(bank, losses, counts / np.sqrt([1, far]), windows.intermittent)
-    forecasts, errors = smoothing.forecasts(queries.origin, queries.target, lead, blends)
+    likeliest = blends[:, :1].copy()
 
     near_error, far_error = np.einsum("wlk,wk->lw", losses, blends[:, 0])
     # The unit of y has seen the rows after the cut, so sizes are relative to those before.
@@ -131,7 +133,7 @@ def local_forecast(
     bend = (1 - power[window]) * np.maximum(whole_slope, 0) + TINY
     whole_slope *= np.log1p(bend) / bend
     drifts = (blends @ bank.drift)[window] * whole_slope[:, None]
-    levels = forecasts[:, :-1] + drifts
+    levels = blended(smoothed.forecasts, window, blends) + drifts
     departures = dict(zip(_BLENDS, (levels[:, 1:] - levels[:, :1]).T, strict=True))
     forecast = levels[:, 0] + sum(profiles) + shifts.offsets[queries.origin]
     forecast += is_smooth[window] * sum(departures[name] * w for name, w in _PRIOR.items())
@@ -141,14 +143,14 @@ def local_forecast(
     latest, recent, before, mean = windows.fading_means(values, rates, queries).T
     departures |= {
         "drift": drifts[:, 0],
-        "fading_error": forecasts[:, -1],
+        "fading_error": blended(smoothed.fading, window, likeliest)[:, 0],
         "season": 0.3 * profiles[0] if profiles else 0 * forecast,
         "slope": whole_slope,
         "recent_growth": 2 * (recent - before) * np.minimum(lead / width, 8),
         "to_mean": (mean - recent) * (1 - typical.level_gain[window]) ** 4,
         "rate": (1 + forecast) * ~is_smooth[window],
     }
-    innovations = errors / panel.by_row(noise)
+    innovations = blended(smoothed.errors, windows.owner, likeliest)[:, 0] / panel.by_row(noise)
     unrest = _unrest(windows, queries, np.minimum(np.abs(innovations), 20), seasons.day, cycles)
     unrest[is_short[window]] = 0
     # Recent errors that differ by more than chance explains show a new level of noise. Within a
@@ -187,14 +189,13 @@ def local_forecast(
     )
 
 
-def smoothing_of(windows: Windows, values: Floats, cycles: list[Cycle]) -> Smoothing:
+def rows_of(windows: Windows, values: Floats, weights: Floats) -> Rows:
     steps = np.nan_to_num(np.abs(np.diff(values, prepend=np.nan)))
     steps[windows.panel.bounds[:-1]] = 0
     usual = windows.total(steps * windows.known) / np.maximum(windows.mean(steps > TINY), TINY)
     limits = np.where(windows.intermittent | (usual == 0), np.inf, 2.5 * usual / windows.count)
-    seasons = [(cycle.n_bins, cycle.bins) for cycle in cycles if cycle.evolving]
-    layout = windows.panel.bounds, windows.n_known
-    return Smoothing(values, *layout, windows.slope(values), limits, windows.intermittent, seasons)
+    bounds, slopes = windows.panel.bounds.copy(), windows.slope(values)
+    return Rows(values, weights, bounds, slopes, limits, windows.intermittent)
 
 
 def _blends(bank: Bank, losses: Floats, counts: Floats, intermittent: np.ndarray) -> Floats:
