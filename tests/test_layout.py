@@ -25,7 +25,7 @@ LAYERS = [
     NUMERICAL := {"_reservoir", "_smoothing", "_state_space", "_torch"},
     {"datasets", "_base"},
     {"_saving"},
-    {"exceptions", "_compat", "_jit", "_limits", "_typing"},
+    {"exceptions", "_compat", "_jit", "_limits", "_progress", "_typing"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 ONLY_IMPORTER = {"matplotlib": "plot", "torch": "_torch", "torchdiffeq": "_torch"}

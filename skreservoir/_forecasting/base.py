@@ -27,6 +27,7 @@ from skreservoir._features.seasons import Seasons
 from skreservoir._forecasting.cold_start import changes_to_observed, observed_only
 from skreservoir._forecasting.model import Context, Model, is_population
 from skreservoir._forecasting.results import Results
+from skreservoir._progress import shows_progress
 from skreservoir._typing import Floats
 from skreservoir.exceptions import RetrainedWarning
 
@@ -67,6 +68,7 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
         """Learn from `history`, and set the attributes that report on the fit."""
 
     @atomic
+    @shows_progress
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from one series, several joint targets, or a panel.
 
@@ -90,6 +92,7 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
         return self
 
     @atomic
+    @shows_progress
     def update(self, X: Any, y: Any = None) -> Self:
         """Take in later rows, corrections and new series, without training again.
 
@@ -154,6 +157,7 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
         check_is_fitted(self)
         return queries.as_frame(queries.next_steps(self.history_, horizon, self._positions(series)))
 
+    @shows_progress
     def predict(self, X: Any) -> Floats:
         """Forecast y at the times of X. Times inside the training span give fitted values.
 
@@ -170,6 +174,7 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
         query = self._query(X)
         return self.history_.targets.squeeze(self._points(query.panel)[query.rows])
 
+    @shows_progress
     def forecast(self, horizon: int, X: Any = None, *, series: Any = None) -> Any:
         """Forecast the next `horizon` times of every series.
 
@@ -190,6 +195,7 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
         query = self._future(horizon, X, series)
         return self.history_.targets.like_y(query.index(), self._points(query.panel))
 
+    @shows_progress
     def predict_quantiles(self, X: Any, quantiles: Sequence[float] = DEFAULT_QUANTILES) -> Floats:
         """Quantiles of y at the times of X.
 
@@ -208,6 +214,7 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
         values = self._results(query.panel).quantiles(quantile_levels(quantiles))
         return self.history_.targets.squeeze(values[query.rows])
 
+    @shows_progress
     def forecast_quantiles(
         self,
         horizon: int,
@@ -238,6 +245,7 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
         values = self._results(query.panel).quantiles(levels)
         return self.history_.targets.frame(query.index(), values, levels.tolist(), "quantile")
 
+    @shows_progress
     def sample(
         self,
         horizon: int,
@@ -273,6 +281,7 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
         paths = self._results(query.panel).paths(n_paths, rng)
         return self.history_.targets.frame(query.index(), paths, range(n_paths), "path")
 
+    @shows_progress
     def explain(self, horizon: int, X: Any = None, *, series: Any = None) -> pd.DataFrame:
         """The parts of the forecast, in the units of y. Each row adds up to `forecast`.
 
@@ -293,8 +302,8 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
             - ``level``: an average step, with its trend, at the usual regressors.
             - ``season_7`` and so on: what each season adds, named by its length in steps.
             - ``events``: what holidays and other dated events add.
-            - One for each regressor: what it adds over its usual value, which is its median or
-              commonest category in the series' history.
+            - One for each regressor: what it adds over its usual value in the series' history.
+              That is 0 if a quarter of its values are, or else its median or commonest category.
             - ``dynamics``: what the reservoir or the ODE adds, from the recent past.
         """
         query = self._future(horizon, X, series)
@@ -344,7 +353,7 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
             self.season_lengths_,
             given,
             is_repeat,
-            *_regions(self.holidays, history),
+            *holiday_regions(self.holidays, history),
         )
         self.model_ = self._fit_model(panel, context)
         self.trained_columns_ = history.columns.with_role(KNOWN)
@@ -365,7 +374,7 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
             or history.calendar is not before.calendar
             or panel.X.shape[1] != before.panel.X.shape[1]
             or (_is_constant(before.panel) and not _is_constant(history.panel))
-            or _regions(self.holidays, history) != _regions(self.holidays, before)
+            or holiday_regions(self.holidays, history) != holiday_regions(self.holidays, before)
             or self._is_outgrown(panel)
         ):
             self._learn(is_repeat=True)
@@ -402,11 +411,15 @@ class BaseForecaster(RegressorMixin, PanelReader, metaclass=ABCMeta):
         return self._results(query).points()
 
     def _parts(self, query: Panel) -> dict[str, Floats]:
-        seasons = Seasons.of(self.season_lengths_, self.calendar_, are_given=True).lengths
-        return self._results(query).parts(seasons if self.calendar_.regular else ())
+        return self._results(query).parts(self._short_seasons())
+
+    def _short_seasons(self) -> tuple[float, ...]:
+        """Those on a regular calendar, other than a year of many steps."""
+        seasons = Seasons.of(self.season_lengths_, self.calendar_, are_given=True)
+        return seasons.lengths if self.calendar_.regular else ()
 
 
-def _regions(holidays: str | None, history: History) -> tuple[tuple[str, ...], int | None]:
+def holiday_regions(holidays: str | None, history: History) -> tuple[tuple[str, ...], int | None]:
     """The codes that the parameter `holidays` stands for, and any static column that holds them."""
     for i, column in enumerate(history.columns.static):
         if holidays is not None and column.name == holidays:

@@ -19,6 +19,9 @@ from skreservoir._forecasting.model import Model
 from skreservoir._jit import kernel
 from skreservoir._typing import Bools, Floats, Ints
 
+# Above one day in seven, so that a shop with a weekly closing day is usually open.
+_OFTEN = 0.25
+
 
 @dataclass(frozen=True)
 class Scenarios:
@@ -133,7 +136,8 @@ def named_parts(
 def usual_values(history: History, query: Panel) -> Floats:
     """For each series asked about, each regressor's median or commonest category in its history.
 
-    A series that has no value takes that of the others.
+    A number that is often 0, such as a flag or a discount, is usually off. A series that has no
+    value takes that of the others.
     """
     panel, known = history.panel, history.columns.with_role(KNOWN)
     usual, asked = np.full((panel.n_series, len(known)), np.nan), np.flatnonzero(query.lengths)
@@ -154,8 +158,10 @@ def _usual(values: Floats, starts: Ints, stops: Ints, is_category: bool) -> Floa
         own = own[~np.isnan(own)]
         if len(own) and is_category:
             usual[series] = np.bincount(own.astype(np.int64)).argmax()
+        elif len(own) and (own == 0).mean() >= _OFTEN:
+            usual[series] = 0
         elif len(own):
-            # The lower median is a value that was seen, so a flag is off or on.
+            # The lower median is a value that was seen, such as a price on the shelf.
             usual[series] = np.partition(own, (len(own) - 1) // 2)[(len(own) - 1) // 2]
     return usual
 

@@ -30,7 +30,7 @@ _SIZE = Interval(Integral, 1, 4096, closed="both")
 _OF_MLP = {"encoder", "encoder_units", "n_members", "early_stopping", "adjoint"}
 _OF_ADAM = {"batch_size", "learning_rate"}
 _OF_FIELD = {"latent_dim", "hidden_units", "method", "step_size", "rtol", "atol"}
-_OF_TRAINING = {"max_iter", "warm_start", "device", "verbose"}
+_OF_TRAINING = {"max_iter", "warm_start", "device"}
 
 
 class LatentODEForecaster(BaseForecaster):
@@ -89,7 +89,7 @@ class LatentODEForecaster(BaseForecaster):
     device : str, default="cpu"
         Where the field is solved in training: "cpu" or "cuda". Prediction always runs on the CPU.
     verbose : int, default=0
-        Show a progress bar.
+        Show progress bars.
     season_length : "auto", float, list of float or None, default="auto"
         Cycle lengths in steps. A step of irregular data is its median gap.
     time_column : str or int, default=None

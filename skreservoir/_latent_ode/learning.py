@@ -23,6 +23,7 @@ from skreservoir._latent_ode.profiles import (
     with_scale,
 )
 from skreservoir._latent_ode.variances import LOG_RANGE, OWN_SD, POOLED_SD, step, with_momentum
+from skreservoir._progress import progress
 from skreservoir._state_space.inference import Design, Filter
 from skreservoir._state_space.structural import System
 from skreservoir._typing import Floats, Ints
@@ -120,7 +121,7 @@ def _refitted(
     part: LinearPart, rows: Panel, series: Ints, jumps: Floats | None = None
 ) -> LinearPart:
     profiles = part.profiles.copy()
-    for a, b in batches(rows.lengths[series]):
+    for a, b in progress(batches(rows.lengths[series]), "Fitting each series"):
         given = None if jumps is None else jumps[a:b]
         profiles[series[a:b]] = _learned(part, rows.select(series[a:b]), False, given).profiles
     return replace(part, profiles=profiles)
@@ -140,7 +141,7 @@ def _learned(
     pace, (outlier_variance, set_aside) = np.zeros(len(typical)), np.zeros((2, len(rows.time)))
     turns = _ROUNDS if pooled else _OWN_ROUNDS
     losses = []
-    for turn in turns:
+    for turn in progress(turns, "Fitting what series share") if pooled else turns:
         log_variances = _log_variances(system, rows, typical + own)
         if turn == _POWER_ROUND and part.common is None and not has_power:
             filtered = Filter(design, log_variances, outlier_variance)

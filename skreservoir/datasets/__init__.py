@@ -4,6 +4,7 @@ from skreservoir.datasets._daily_demand import make_daily_demand
 from skreservoir.datasets._dynamics import make_lorenz, make_mackey_glass, make_narma
 from skreservoir.datasets._orders import fetch_daily_demand_orders
 from skreservoir.datasets._spirals import make_spirals
+from skreservoir.datasets._store_sales import make_store_sales
 
 __all__ = [
     "fetch_daily_demand_orders",
@@ -12,4 +13,5 @@ __all__ = [
     "make_mackey_glass",
     "make_narma",
     "make_spirals",
+    "make_store_sales",
 ]

@@ -49,13 +49,21 @@ def make_daily_demand(
     promotion_rng, level_rng, count_rng = np.random.default_rng(seed).spawn(3)
     dates = pd.date_range(start, periods=n_days, freq="D", name="date")
 
-    promotion = lfilter(np.ones(3), 1, promotion_rng.random(n_days) < 1 / 25) > 0
+    promotion = promotions(n_days, promotion_rng)
     holiday = np.isin(100 * dates.month + dates.day, _HOLIDAYS)
-    level = lfilter([1], [1, -0.95], level_rng.normal(0, 0.012, n_days))
-    year = 1 + 0.15 * np.sin(2 * np.pi * (dates.day_of_year.to_numpy() - 100) / 365.25)
-    rate = (200 + 0.05 * np.arange(n_days)) * np.exp(level) * year
-    rate *= _WEEKDAY_FACTORS[dates.day_of_week] * (1 + 0.35 * promotion) * (1 - 0.45 * holiday)
+    rate = usual_rate(dates, level_rng) * (1 + 0.35 * promotion) * (1 - 0.45 * holiday)
     return Bunch(
         data=pd.DataFrame({"promotion": promotion, "holiday": holiday}, index=dates, dtype=int),
         target=pd.Series(count_rng.poisson(rate), index=dates, name="demand", dtype=float),
     )
+
+
+def promotions(n_days: int, rng: np.random.Generator) -> np.ndarray:
+    return np.asarray(lfilter(np.ones(3), 1, rng.random(n_days) < 1 / 25) > 0)
+
+
+def usual_rate(dates: pd.DatetimeIndex, rng: np.random.Generator) -> np.ndarray:
+    level = lfilter([1], [1, -0.95], rng.normal(0, 0.012, len(dates)))
+    year = 1 + 0.15 * np.sin(2 * np.pi * (dates.day_of_year.to_numpy() - 100) / 365.25)
+    rate = (200 + 0.05 * np.arange(len(dates))) * np.exp(level) * year
+    return np.asarray(rate * _WEEKDAY_FACTORS[dates.day_of_week])

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from skreservoir.model_selection import backtest
-from skreservoir.plot import _style
+from skreservoir.plot import _reading, _style
 
 
 class BacktestDisplay:
@@ -108,8 +108,8 @@ class BacktestDisplay:
         """
         rows = self.results
         if "target" in rows and (self.target is not None or not _is_one_joint_series(rows)):
-            rows = rows[rows["target"] == _style.choose(self.target, rows["target"], "target")]
-        series = _style.choose(self.series, rows["series"], "series")
+            rows = rows[rows["target"] == _reading.choose(self.target, rows["target"], "target")]
+        series = _reading.choose(self.series, rows["series"], "series")
         drawn = rows[rows["series"] == series]
         pooled = rows if self.series is None and not _is_one_joint_series(rows) else drawn
 

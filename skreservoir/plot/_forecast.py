@@ -7,14 +7,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from sklearn.utils.validation import check_is_fitted
 
 from skreservoir._data.queries import require_regressors
 from skreservoir._forecasting import wrappers
 from skreservoir._forecasting.base import BaseForecaster, quantile_levels
-from skreservoir._time.axis import Axis, as_times, is_time_index
+from skreservoir._time.axis import Axis, is_time_index
 from skreservoir._time.calendar import GRID_TOLERANCE
-from skreservoir.plot import _style
+from skreservoir.plot import _reading, _style
 
 _HISTORY_PER_FORECAST_ROW = 3
 _MIN_HISTORY_ROWS = 60
@@ -87,13 +86,7 @@ class ForecastDisplay:
         ForecastDisplay
         """
         is_horizon = isinstance(X, Integral)
-        model, rows = wrappers.last_step(estimator, None if is_horizon else X)
-        if not isinstance(model, BaseForecaster):
-            check_is_fitted(estimator)
-            raise ValueError(
-                f"{type(model).__name__} keeps no history. Use ForecastDisplay.from_predictions."
-            )
-        check_is_fitted(model)
+        model, rows = _reading.forecaster_in(estimator, None if is_horizon else X)
         history = model.history_
         ids, targets = history.timeline.ids, history.targets
         if is_horizon:
@@ -102,10 +95,10 @@ class ForecastDisplay:
             query = model._given_rows(wrappers.with_times(rows, _index(X, y)))
             require_regressors(query)
         names = targets.names or range(targets.n_targets)
-        column = list(names).index(_style.choose(target, list(names), "target"))
+        column = list(names).index(_reading.choose(target, list(names), "target"))
         index, owners, number = query.index()[query.rows], query.panel.series[query.rows], 0
         if ids is not None:
-            series = _style.choose(series, ids[owners], "series")
+            series = _reading.choose(series, ids[owners], "series")
             number = int(history.timeline.positions([series])[0])
 
         is_drawn = owners == number
@@ -118,7 +111,7 @@ class ForecastDisplay:
         if y is not None:
             y = pd.Series(_actual(model, y, index)[is_drawn, column], times)
         return cls(
-            pd.Series(values[:, 0], times, name=_title(series, names[column])),
+            pd.Series(values[:, 0], times, name=_reading.title(series, names[column])),
             history=pd.Series(past.y[:, column], past_times),
             actual=y,
             quantiles=pd.DataFrame(values[:, 1:], times, list(quantiles)),
@@ -165,14 +158,14 @@ class ForecastDisplay:
         -------
         self
         """
-        forecast = _by_time(self.forecast, "forecast")
+        forecast = _reading.by_time(self.forecast, "forecast")
         quantiles = pd.DataFrame(index=forecast.index)
         if self.quantiles is not None:
             if not self.quantiles.index.equals(self.forecast.index):
                 raise ValueError("quantiles must have the same index as forecast.")
-            quantiles = _by_time(self.quantiles, "quantiles", pd.DataFrame)
-        history = None if self.history is None else _by_time(self.history, "history")
-        actual = None if self.actual is None else _by_time(self.actual, "actual")
+            quantiles = _reading.by_time(self.quantiles, "quantiles", pd.DataFrame)
+        history = None if self.history is None else _reading.by_time(self.history, "history")
+        actual = None if self.actual is None else _reading.by_time(self.actual, "actual")
         self.ax_ = ax = _style.one_axes(ax)
         self.figure_ = ax.figure
 
@@ -216,19 +209,6 @@ def _actual(model: BaseForecaster, y: Any, index: pd.Index) -> np.ndarray:
     ):
         raise ValueError("y must have the rows of the forecast, in the same order.")
     return values
-
-
-def _title(series: Hashable, target: Hashable) -> str:
-    names = [target if isinstance(target, str) else None, series]
-    return ", ".join(str(name) for name in names if name is not None)
-
-
-def _by_time(data: Any, name: str, kind: Any = pd.Series) -> Any:
-    if not isinstance(data, kind) or data.index.nlevels > 1:
-        raise ValueError(
-            f"{name} must be a {kind.__name__} indexed by time. Of a panel, pass .loc[series]."
-        )
-    return data.astype(float).set_axis(as_times(data.index)).sort_index()
 
 
 def _draw_history(ax: Axes, history: pd.Series, predicted: pd.Index) -> None:

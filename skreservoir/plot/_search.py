@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 from sklearn.utils.validation import check_is_fitted
 
-from skreservoir.plot import _style
+from skreservoir.plot import _reading, _style
 
 _MAX_LABELLED_COLUMNS = 12
 
@@ -94,7 +94,7 @@ class SearchDisplay:
         SearchDisplay
         """
         metrics = [key[len("mean_test_") :] for key in cv_results if key.startswith("mean_test_")]
-        metric = _style.choose(metric, metrics, "metric")
+        metric = _reading.choose(metric, metrics, "metric")
         candidates = pd.DataFrame(list(cv_results["params"]), dtype=object)
         scores = pd.Series(np.asarray(cv_results[f"mean_test_{metric}"]))
         best = scores.groupby(

@@ -1,11 +1,13 @@
 """The look that all displays share. It is set on each axes, never in matplotlib's defaults."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 
@@ -29,6 +31,17 @@ def two_axes(ax: Any, size: tuple[float, float], **layout: Any) -> np.ndarray:
     if np.size(ax) != 2:
         raise ValueError(f"This display draws on two axes, but ax has {np.size(ax)}.")
     return np.ravel(ax)
+
+
+def stacked_axes(ax: Axes | None, heights: Sequence[float]) -> np.ndarray:
+    """Over one time axis, in a new figure or in the place of `ax`."""
+    if ax is None:
+        figure = plt.figure(figsize=(8, min(1 + 1.9 * sum(heights), 11)), layout="constrained")
+        grid: Any = figure.add_gridspec(len(heights), height_ratios=heights)
+    else:
+        grid = ax.get_subplotspec().subgridspec(len(heights), 1, height_ratios=heights)  # type: ignore[union-attr]
+        ax.remove()
+    return grid.subplots(sharex=True, squeeze=False)[:, 0]
 
 
 def tidy(ax: Axes, legend: bool = True) -> None:
@@ -78,6 +91,11 @@ def label_count_axis(ax: Axes, label: str) -> None:
     ax.xaxis.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
 
 
+def label_changes(axis: Axis) -> None:
+    axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], min_n_ticks=2))
+    axis.set_major_formatter(lambda value, _: f"{value:+,.9g}" if value else "0")
+
+
 def draw_forecast(
     ax: Axes, forecast: pd.Series, quantiles: pd.DataFrame, label: str | None
 ) -> None:
@@ -97,14 +115,7 @@ def draw_forecast(
         )
 
 
-def choose(wanted: Any, among: Any, what: str) -> Any:
-    """`wanted`, or by default the first."""
-    among = pd.Index(among).unique()
-    if wanted is not None and wanted not in among:
-        raise ValueError(f"There is no {what} {wanted!r}. The first are {among[:5].tolist()}.")
-    return among[0] if wanted is None else wanted
-
-
 def number(value: float, digits: int = 3) -> str:
     """`digits` significant digits, but never an exponent for an everyday large number."""
-    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:#.{digits}g}".rstrip(".")
+    is_large = 10**digits - 0.5 <= abs(value) < 1e9
+    return f"{value:,.0f}" if is_large else f"{value:#.{digits}g}".rstrip(".")

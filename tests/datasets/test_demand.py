@@ -6,7 +6,12 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal, assert_series_equal
 
-from skreservoir.datasets import _orders, fetch_daily_demand_orders, make_daily_demand
+from skreservoir.datasets import (
+    _orders,
+    fetch_daily_demand_orders,
+    make_daily_demand,
+    make_store_sales,
+)
 
 FILE_NAME = "Daily_Demand_Forecasting_Orders.csv"
 # Made-up counts in the published layout. The Friday is absent.
@@ -129,3 +134,9 @@ def test_a_bad_download_caches_nothing(source, tmp_path, served):
     with pytest.raises(OSError, match="pass it as `path`"):
         fetch_daily_demand_orders(data_home=tmp_path / "home")
     assert not list((tmp_path / "home").iterdir())
+
+
+def test_a_longer_table_of_store_sales_begins_with_the_shorter():
+    short, long = make_store_sales(40), make_store_sales(100)
+    assert long[: len(short)].equals(short)
+    assert not long.duplicated(["date", "store", "item"]).any()

@@ -219,3 +219,12 @@ def test_the_model_does_not_share_memory_with_its_input(make_quick):
     before = joblib.hash(model)
     y[:] = 0
     assert joblib.hash(model) == before
+
+
+def test_progress_is_shown_only_if_asked_for_and_changes_nothing(kind, capsys):
+    y = pd.Series(np.random.default_rng(0).normal(100, 5, 80), pd.date_range("2024", periods=80))
+    quiet = kind().fit(y.index, y).forecast(3)
+    assert not capsys.readouterr().err
+    shown = kind(verbose=1).fit(y.index, y).forecast(3)
+    assert "100%" in capsys.readouterr().err
+    assert shown.equals(quiet)

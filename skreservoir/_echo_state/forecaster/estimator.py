@@ -24,6 +24,7 @@ from skreservoir._echo_state.forecaster.direct.model import DirectModel
 from skreservoir._echo_state.forecaster.settings import Settings
 from skreservoir._forecasting.base import BaseForecaster
 from skreservoir._forecasting.model import Context, Model
+from skreservoir._forecasting.results import Results
 
 _AUTO = StrOptions({"auto"})
 _RECURSIVE_ONLY = (
@@ -121,6 +122,8 @@ class EchoStateForecaster(BaseForecaster):
     n_jobs : int, optional
         Direct only: threads for `fit`, and joblib workers over which the forecasts of a large
         panel are spread. Results do not depend on it.
+    verbose : int, default=0
+        Show progress bars.
     random_state : int, RandomState instance or None, default=0
         Seeds the weights, the state noise and the paths of `sample`.
 
@@ -174,6 +177,7 @@ class EchoStateForecaster(BaseForecaster):
         "bias_scaling": [NOT_NEGATIVE, _AUTO],
         "fit_intercept": ["boolean"],
         "n_jobs": [Integral, None],
+        "verbose": ["verbose"],
     }
 
     def __init__(
@@ -205,6 +209,7 @@ class EchoStateForecaster(BaseForecaster):
         holidays: str | None = None,
         bounds: Any = "auto",
         n_jobs: int | None = None,
+        verbose: int = 0,
         random_state: Any = 0,
     ) -> None:
         self.strategy = strategy
@@ -233,6 +238,7 @@ class EchoStateForecaster(BaseForecaster):
         self.holidays = holidays
         self.bounds = bounds
         self.n_jobs = n_jobs
+        self.verbose = verbose
         self.random_state = random_state
 
     def _learn(self, is_repeat: bool) -> None:
@@ -261,6 +267,13 @@ class EchoStateForecaster(BaseForecaster):
         if self.strategy == "auto" and isinstance(model, RecursiveModel) and model.is_outgrown:
             self._learn(is_repeat=True)
         self._share_bounds()
+
+    def _results(self, query: Panel) -> Results:
+        results = super()._results(query)
+        if isinstance(self.model_, DirectModel):
+            # A saved model may forecast on a machine with other cores.
+            return replace(results, model=replace(self.model_, n_jobs=self.n_jobs))
+        return results
 
     def _share_bounds(self) -> None:
         """A short run that has not yet gone below zero will do so, if others of its system did."""

@@ -26,6 +26,7 @@ from skreservoir._echo_state.forecaster.closed_loop.loop import (
 )
 from skreservoir._echo_state.forecaster.closed_loop.noise import Noise
 from skreservoir._echo_state.forecaster.settings import Settings, is_auto
+from skreservoir._progress import progress
 from skreservoir._reservoir import Accumulator, Moments, Reservoir, accumulate
 
 _RELATIVE_ALPHAS = 10.0 ** np.array([0, -1, -2, -3, *range(-4, -31, -2)])
@@ -91,7 +92,7 @@ class Trials:
 
     def best(self, candidates: list[Candidate], best: Choice | None = None) -> Choice:
         """Of the `candidates` that are new, each with its best alpha, and of `best`."""
-        for candidate in candidates:
+        for candidate in progress(candidates, "Trying reservoirs"):
             if candidate not in self._tried:
                 self._tried.append(candidate)
                 best = self._plain(candidate, best)

@@ -16,6 +16,7 @@ from skreservoir._echo_state.forecaster.settings import Settings, is_auto
 from skreservoir._forecasting.components import Components, Scenarios
 from skreservoir._forecasting.model import Context
 from skreservoir._forecasting.paths import Shocks
+from skreservoir._progress import progress
 from skreservoir._reservoir.blas import one_blas_thread
 from skreservoir._saving.records import record
 from skreservoir._typing import Floats, Ints
@@ -74,7 +75,7 @@ class DirectModel:
         return [
             parallel(
                 delayed(method)(target, _only(history.select(s), i), query.select(s), *others(s))
-                for s in shards
+                for s in progress(shards, "Forecasting")
             )
             for i, target in enumerate(self.targets)
         ]

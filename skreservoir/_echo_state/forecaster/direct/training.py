@@ -35,6 +35,7 @@ from skreservoir._features.year import Year
 from skreservoir._forecasting.backtest import Folds, expanding_folds
 from skreservoir._forecasting.combination import earned_weight
 from skreservoir._forecasting.model import Context
+from skreservoir._progress import progress
 from skreservoir._reservoir import Reservoir
 from skreservoir._typing import Floats, Ints
 
@@ -132,7 +133,9 @@ def _backtest(
             known = adjusted.at(queries.target[asked])
             tasks.append(delayed(featuriser.features)(adjusted, values, *part, known))
     # The work is bounded, and sending the rows to other machines would cost more than it.
-    results = Parallel(n_jobs if len(tasks) > 1 else 1, require="sharedmem")(tasks)
+    results = Parallel(n_jobs if len(tasks) > 1 else 1, require="sharedmem")(
+        progress(tasks, "Backtesting")
+    )
     forecast, spread, process = (
         np.concatenate([getattr(local, name) for local, _ in results])
         for name in ("forecast", "spread", "process")
@@ -149,9 +152,9 @@ def _backtest(
     if (is_slow := intermittent & varies).any():
         # Rare large orders are part of the mean, so what was cut off them is spread over all rows.
         errors[is_slow] += np.average(excess[is_slow], weights=spread[is_slow])
-    progress = (queries.origin - panel.bounds[series]) / panel.lengths[series]
-    blocks = np.argsort(np.argsort(progress, kind="stable")) * N_BLOCKS // len(progress)
-    weights *= np.exp(progress - 1)
+    lateness = (queries.origin - panel.bounds[series]) / panel.lengths[series]
+    blocks = np.argsort(np.argsort(lateness, kind="stable")) * N_BLOCKS // len(lateness)
+    weights *= np.exp(lateness - 1)
     readouts = {}
     for kind in np.unique(intermittent[varies]).tolist():
         is_used = varies & (intermittent == kind)
@@ -161,7 +164,7 @@ def _backtest(
         forecast[used] += spread[used] * (errors[used] - rest)
         spread[used], errors[used] = spread[used] * sizes, rest / sizes
     # Only the later origins have windows as long as those of real forecasts.
-    late = np.flatnonzero(varies & (progress >= 0.5))
+    late = np.flatnonzero(varies & (lateness >= 0.5))
     trials = queries.take(late), errors[late], intermittent[late], ErrorProcess(*process[late].T)
     weight, smooth = 0.0, late[~intermittent[late]]
     if featuriser.reservoir and rows.seasons.day > 1 and len(smooth):
