@@ -57,7 +57,7 @@ class ForecastPipeline(Pipeline, Estimator):
 
     The columns that the forecaster names in `series_columns` and `time_column` reach it as they
     were given, whether the steps drop, rename or change them. They go round scikit-learn's
-    transformers, unless a ``ColumnTransformer`` names them. Steps of your own see them.
+    transformers, unless a ``ColumnTransformer`` picks them. Steps of your own see them.
 
     A later X may leave out static columns and `past_features`, as it may for the bare forecaster.
 
@@ -219,6 +219,13 @@ class ForecastPipeline(Pipeline, Estimator):
             self._inputs = self._inputs.only_series_of(self[-1].future_frame(1))
         return self
 
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
+        """The steps' names for their output. `input_features` may include the keys and the time."""
+        if input_features is not None and self._inputs is not None:
+            spared = set(self._inputs.carried) - set(getattr(self, "feature_names_in_", ()))
+            input_features = [name for name in np.asarray(input_features) if name not in spared]
+        return super().get_feature_names_out(input_features)
+
     def __getitem__(self, ind: Any) -> Any:
         part = super().__getitem__(ind)
         if isinstance(ind, slice) and not ind.indices(len(self))[0]:
@@ -259,6 +266,8 @@ class ForecastPipeline(Pipeline, Estimator):
     def _fit_with(self, method: str, X: Any, y: Any, params: dict[str, Any]) -> Any:
         self._validate_params()
         self._validate_steps()
+        if y is None and hasattr(self, "forecast"):
+            raise ValueError("y is None. The series is the second argument: call fit(y.index, y).")
         inputs, call = Inputs.of(None, None), None
         if self._n_transformers:
             X = _as_frame(_or_index_of(y, X))

@@ -12,6 +12,7 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
@@ -29,6 +30,7 @@ from skreservoir import (
     EchoStateForecaster,
     EchoStateRegressor,
     ForecastPipeline,
+    HierarchicalForecaster,
     LatentODEForecaster,
     ReservoirTransformer,
     SeasonalNaiveForecaster,
@@ -79,6 +81,17 @@ STEPS = {
     "keys renamed": lambda: [by_position().set_output(transform="pandas")],
     "keys in an array": lambda: [by_position()],
     "keys named": lambda: [make_column_transformer(("passthrough", [*KEYS, "price"]))],
+    "date beside numbers": lambda: [
+        make_column_transformer(("passthrough", ["date"]), (StandardScaler(), ["price"])),
+        StandardScaler(),
+    ],
+    "keys beside a sparse matrix": lambda: [
+        make_column_transformer(
+            ("passthrough", KEYS), (OneHotEncoder(), ["offer"]), sparse_threshold=1
+        )
+    ],
+    "ufunc": lambda: [only(*KEYS, "price"), FunctionTransformer(np.positive)],
+    "frozen": lambda: [only(*KEYS, "price"), FrozenEstimator(StandardScaler().fit(X[["price"]]))],
     "selector": lambda: [
         make_column_transformer((StandardScaler(), make_column_selector(dtype_include=float)))
     ],
@@ -121,7 +134,7 @@ def test_each_method_answers_as_the_bare_forecaster(indexed):
     rows = X.set_index(KEYS) if indexed else X
     target, early = y.set_axis(rows.index), EARLY.to_numpy()
     step = make_column_transformer(
-        (FunctionTransformer(np.log, feature_names_out="one-to-one"), ["price", "footfall"]),
+        (FunctionTransformer(np.log), ["price", "footfall"]),
         remainder="passthrough",
     )
     by_hand = rows.assign(price=np.log(rows["price"]), footfall=np.log(rows["footfall"]))
@@ -201,6 +214,8 @@ def test_arrays_go_through_as_in_a_plain_pipeline():
 
 def test_absent_regressors_are_named():
     pipeline = make_forecast_pipeline(columns(), model()).fit(X[EARLY], y[EARLY])
+    with pytest.raises(ValueError, match=r"past_features names 'offer'.*offer_flyer.*instead"):
+        make_forecast_pipeline(columns(), model(past_features="offer")).fit(X, y)
     assert len(pipeline.forecast(7, X.loc[~EARLY, [*KEYS, "price", "offer"]])) == 21
     with pytest.raises(ValueError, match="X must give their values"):
         pipeline.forecast(7)
@@ -306,6 +321,17 @@ def test_a_regressor_goes_on_learning_behind_a_step_with_a_state():
     assert_array_equal(
         pipeline.partial_fit(rows[99:150], target[99:150]).predict(rows[150:]), expected
     )
+
+
+def test_the_columns_of_holidays_and_of_totals_reach_a_hierarchy():
+    rows = X.assign(land=X["store"].map({"a": "DE", "b": "US", "c": "DE"}), chain=X["store"] < "c")
+    final = HierarchicalForecaster(model(holidays="land"), levels=[[], ["chain"]])
+    step = make_column_transformer(("passthrough", ["price", "offer"]))
+    pipeline = make_forecast_pipeline(step, clone(final)).fit(rows[EARLY], y[EARLY])
+    bare = final.fit(rows[EARLY].drop(columns=["area", "footfall"]), y[EARLY])
+    later = rows.loc[~EARLY, [*KEYS, "price", "offer"]]
+    assert_series_equal(pipeline.forecast(7, later), bare.forecast(7, later))
+    assert list(pipeline.future_frame(1)["land"]) == ["DE", "US", "DE"]
 
 
 def test_a_pipeline_may_be_the_final_step():

@@ -93,7 +93,7 @@ def read_table(
 
     column = time_column if time_column in columns else None
     if column is None and isinstance(X, pd.DataFrame):
-        column = _date_column(X, time_column, keys)
+        column = time_column_of(X, time_column, keys)
     if isinstance(X, pd.DataFrame) and y_index is not None and not aligned:
         # Indexes that give the time are compared as times below. Row labels have no other form.
         same_kind = (y_times is not None) == own_times
@@ -227,7 +227,7 @@ def _time_level(
     return index.nlevels - 1 if is_label and index.nlevels - 1 in free else None
 
 
-def _date_column(
+def time_column_of(
     X: pd.DataFrame, time_name: Hashable | None, keys: Sequence[Hashable]
 ) -> Hashable | None:
     """Beside dates in the index, a date column is the time only if it repeats them."""

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skreservoir._data.table import labels, read_times
+from skreservoir._data.table import labels, read_times, time_column_of
 from skreservoir._forecasting.wrappers import parameters_named
 from skreservoir._saving.records import record
-from skreservoir._time.axis import date_column, holds_dates
+from skreservoir._time.axis import holds_dates
 
 _ROWS_TRIED_FIRST = 200
 _UNKNOWN = np.array([None])
@@ -22,25 +22,27 @@ _UNKNOWN = np.array([None])
 
 @record("pipeline_roles")
 class Roles:
-    """The columns that a forecaster's parameters name."""
+    """The columns that a forecaster names. `static` are those of regions and of totals."""
 
     time: Hashable | None
     keys: tuple[Hashable, ...]
     past: tuple[Hashable, ...]
-    regions: tuple[Hashable, ...]
+    static: tuple[Hashable, ...]
 
     @classmethod
     def of(cls, estimator: Any) -> Roles | None:
         """None if there is no forecaster in `estimator`."""
-        found = parameters_named(
-            estimator, "time_column", "series_columns", "past_features", "holidays"
-        )
+        names = "time_column", "series_columns", "past_features", "holidays", "levels"
+        found = parameters_named(estimator, *names)
         if not found[0]:
             return None
-        time, keys, past, regions = (
-            next((labels(value) for value in values if value is not None), ()) for values in found
+        time, keys, past, regions, levels = (
+            next((value for value in values if value is not None), None) for values in found
         )
-        return cls(time[0] if time else None, keys, past, regions)
+        levels = levels if isinstance(levels, list | tuple) else ()
+        static = [name for level in (regions, *levels) for name in labels(level)]
+        static = [name for name in dict.fromkeys(static) if name not in labels(keys)]
+        return cls(time, labels(keys), labels(past), tuple(static))
 
 
 @record("pipeline_inputs")
@@ -52,7 +54,8 @@ class Inputs:
     dtypes : dict or None
         Of each column, in order. None if X was no frame.
     carried : dict
-        From each column of keys or time to its name for the forecaster.
+        From each column that the forecaster needs as it is, to its name there: the keys, the time,
+        and the static columns that it names.
     time : label or None
         The one of those that is the time.
     stand_ins : dict
@@ -80,10 +83,10 @@ class Inputs:
         dtypes = {name: str(dtype) for name, dtype in X.dtypes.items()}
         if roles is None:
             return cls(roles, dtypes, {}, None, {})
-        carried = {s: key for key in roles.keys if (s := _source(key, X.columns)) is not None}
+        named = (*roles.keys, *roles.static)
+        carried = {s: name for name in named if (s := _source(name, X.columns)) is not None}
         if roles.time is None:
-            levels = getattr(X.index, "levels", [X.index])
-            time = None if any(map(holds_dates, levels)) else date_column(X, but=carried)
+            time = time_column_of(X, None, list(carried))
         else:
             time = _source(roles.time, X.columns)
         if time is not None:
@@ -95,11 +98,17 @@ class Inputs:
         stand_ins = {c: _two_values(X[c]) for c in X.columns if c in past and c not in carried}
         return cls(roles, dtypes, carried, time, stand_ins)
 
+    @property
+    def described(self) -> list[Hashable]:
+        """The carried columns that are neither a key nor the time."""
+        return [c for c, name in self.carried.items() if self.roles and name in self.roles.static]
+
     def with_static(self, X: Any, y: Any) -> Inputs:
         """With the series of X, and without the static columns that it shows to vary."""
         if self.roles is None or self.dtypes is None or not isinstance(X, pd.DataFrame):
             return self
         free = [c for c in self.dtypes if c not in self.carried and c not in self.stand_ins]
+        free += self.described
         names = free if self.static is None else list(self.static)
         if not names or (found := self._series_of(X, y)) is None:
             return replace(self, static=self.static or {})
@@ -211,11 +220,19 @@ class Inputs:
         unwanted = {*self.copies, *self.carried, *self.carried.values()}
         if dropped := [name for name in output.columns if name in unwanted]:
             output = output.drop(columns=dropped)
-        for name in (*self.roles.past, *self.roles.regions):
+        for name in self.roles.past:
             prefixed = [c for c in output.columns if str(c).endswith(f"__{name}")]
             if name not in output and len(prefixed) == 1:
                 output = output.rename(columns={prefixed[0]: name})
         return output.assign(**{str(self.carried[name]): keys[name].array for name in keys})
+
+    def require_past_features(self, output: pd.DataFrame) -> None:
+        past = self.roles.past if self.roles else ()
+        if absent := [name for name in past if name not in output]:
+            raise ValueError(
+                f"past_features names {absent[0]!r}, but the steps give {list(output)}. Name the "
+                "columns that they derive from it instead or, if they drop it, leave it out."
+            )
 
     def labels_in(self, seen: pd.DataFrame) -> pd.DataFrame:
         sources = {name: source for source, name in self.carried.items() if name in seen}

@@ -18,6 +18,7 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.metaestimators import available_if
 
 from skreservoir._forecasting import wrappers
+from skreservoir._forecasting.branches import branches, output_names, passed_through
 from skreservoir._forecasting.inputs import Inputs
 from skreservoir._time.axis import MISALIGNED, as_pandas
 
@@ -46,7 +47,7 @@ class Call:
     def sequence_index(self) -> pd.Index:
         """The (keys, time) index by which a step with a state tells its sequences apart."""
         frame, index, time = self.keys, self.keys.index, self.inputs.time
-        keys = [frame[name] for name in frame if name != time]
+        keys = [frame[name] for name in frame if name != time and name not in self.inputs.described]
         levels = [index.get_level_values(i) for i in range(index.nlevels)]
         levels = [level for level in levels if level.name not in frame]
         if time in frame:
@@ -112,10 +113,26 @@ class IndexedStep(BaseEstimator):
             X = pd.DataFrame(X.toarray(), keys.index)
         if not isinstance(X, pd.DataFrame) or not keys.shape[1]:
             return X
-        wanted = _wanted(self.step, X)
-        if hidden := [name for name in keys if name in X and name not in wanted]:
-            X = X.drop(columns=hidden)
+        hidden, blanked = self._spared(X)
+        X = X.drop(columns=hidden) if hidden else X
+        X = self.call.inputs.assigned(X, dict.fromkeys(blanked, np.zeros(len(X))))
         return X.set_axis(self.call.sequence_index()) if has_state else X
+
+    def _spared(self, X: pd.DataFrame) -> tuple[list[Hashable], list[Hashable]]:
+        """The keys that the step has no use for: those to leave out, and those to fill with 0.
+
+        A ColumnTransformer may need their places, but cannot stack dates or text beside numbers.
+        """
+        step, keys = self.step, [name for name in self.call.keys if name in X]
+        if isinstance(step, FrozenEstimator):
+            return [key for key in keys if key not in getattr(step, "feature_names_in_", keys)], []
+        if not isinstance(step, ColumnTransformer):
+            return keys if _takes_all_columns(step) else [], []
+        *named, remainder = branches(step, X)
+        is_by_name = all(branch.is_by_name for branch in named)
+        hidden = [key for key in keys if is_by_name and key in remainder.columns]
+        used = {name for branch in (*named, remainder) if branch.acts for name in branch.columns}
+        return hidden, [key for key in keys if key not in used and key not in hidden]
 
     def _target(self, shown: Any, y: Any) -> Any:
         index = self.call.keys.index
@@ -152,12 +169,19 @@ class IndexedStep(BaseEstimator):
             output = output.infer_objects() if output.dtypes.eq(object).any() else output
         else:
             return output
-        if not self.is_last and getattr(self.step, "remainder", None) != "drop":
-            # Keys that went round this step are there again for the next one.
-            columns = getattr(X, "columns", ())
-            hidden = [k for k in self.call.keys if k in columns and k not in shown]
-            output = output.assign(**{key: X[key].array for key in hidden})
+        if isinstance(X, pd.DataFrame) and self.call.keys.shape[1]:
+            output = self._with_spared(output, X, shown)
         return self._finished(output)
+
+    def _with_spared(self, output: pd.DataFrame, X: pd.DataFrame, shown: Any) -> pd.DataFrame:
+        """The keys that went round the step, or through it, are there again for the next."""
+        hidden, blanked = self._spared(X)
+        passed = [] if getattr(self.step, "remainder", None) == "drop" else hidden
+        if blanked:
+            copies = {i: c for i, c in passed_through(self.step, shown).items() if c in blanked}
+            output = output.iloc[:, [i for i in range(output.shape[1]) if i not in copies]]
+            passed = [*passed, *copies.values()]
+        return output if self.is_last else output.assign(**{str(k): X[k].array for k in passed})
 
     def _finished(self, output: Any) -> Any:
         if not self.is_last:
@@ -166,6 +190,8 @@ class IndexedStep(BaseEstimator):
         if call.is_fit:
             call = self.call = replace(call, inputs=call.inputs.with_copies(output, call.keys))
         output = call.inputs.for_forecaster(output, call.keys)
+        if call.is_fit:
+            call.inputs.require_past_features(output)
         return output if call.probe is None else call.inputs.without_guesses(output, call.probe)
 
     def _names(self, shown: Any, n_columns: int) -> pd.Index:
@@ -175,7 +201,8 @@ class IndexedStep(BaseEstimator):
         try:
             names = self.step.get_feature_names_out()
         except (AttributeError, ValueError, TypeError):
-            names = ()
+            is_split = isinstance(self.step, ColumnTransformer) and isinstance(shown, pd.DataFrame)
+            names = output_names(self.step, shown) if is_split else []
         return pd.Index(names) if len(names) == n_columns else pd.RangeIndex(n_columns)
 
 
@@ -195,22 +222,10 @@ def _takes_all_columns(step: Any) -> bool:
         return all(_takes_all_columns(part) for _, part in step.steps)
     if isinstance(step, FeatureUnion):
         return all(_takes_all_columns(part) for _, part in step.transformer_list)
-    if isinstance(step, ColumnTransformer | FunctionTransformer | FrozenEstimator):
+    if isinstance(step, FunctionTransformer):
+        return isinstance(step.func, np.ufunc)
+    if isinstance(step, FrozenEstimator):
+        return _takes_all_columns(step.estimator)
+    if isinstance(step, ColumnTransformer):
         return False
     return type(step).__module__.partition(".")[0] in ("sklearn", "skreservoir")
-
-
-def _wanted(step: Any, X: pd.DataFrame) -> list[Hashable]:
-    """The columns that a step may ask for by name."""
-    if _takes_all_columns(step):
-        return []
-    if not isinstance(step, ColumnTransformer):
-        return list(X.columns)
-    names: list[Hashable] = []
-    for _, _, columns in step.transformers:
-        columns = columns(X) if callable(columns) else columns
-        columns = list(columns) if pd.api.types.is_list_like(columns) else [columns]
-        if not all(isinstance(name, str) for name in columns):
-            return list(X.columns)  # Positions count every column.
-        names += columns
-    return names
