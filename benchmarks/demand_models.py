@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks.demand_data import DECILES, Window
-from benchmarks.demand_peers import chronos, lightgbm
+from benchmarks.demand_peers import auto_ets, chronos, lightgbm
 from skreservoir import EchoStateForecaster, LatentODEForecaster, SeasonalNaiveForecaster
 
 SETTINGS = {"leak_rate": (0.01, 0.1, 0.3, 1.0), "alpha": (0.01, 0.1, 10.0, 1000.0)}
@@ -41,4 +41,4 @@ VARIANTS = {
     for name, values in SETTINGS.items()
     for value in values
 }
-PEERS = {"chronos": chronos, "lightgbm": lightgbm, "naive": seasonal_naive}
+PEERS = {"chronos": chronos, "lightgbm": lightgbm, "ets": auto_ets, "naive": seasonal_naive}

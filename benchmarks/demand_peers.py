@@ -1,4 +1,4 @@
-"""Chronos-2 and LightGBM, as functions from a window of a demand task to its deciles."""
+"""Chronos-2, LightGBM and AutoETS, as functions from a window of a demand task to its deciles."""
 
 from functools import cache
 
@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.demand_data import DECILES, Window
+from benchmarks.statsforecast_worker import in_own_python
 
 CONTEXT = {"D": 1152, "h": 8192}
 """The rows that Chronos-2 is shown, by frequency. It sees all rows of other tasks."""
 
 _TRAINING_ROWS = 200_000
+_ETS_ROWS = 1152
 
 
 @cache
@@ -89,6 +91,19 @@ def lightgbm(window: Window) -> np.ndarray:
     trees = LGBMRegressor(objective="l1", n_estimators=300, n_jobs=1, verbose=-1)
     medians = trees.fit(X.iloc[train], y.obj.iloc[train]).predict(X[is_ahead]) * size[is_ahead]
     return np.tile(medians.to_numpy()[window.is_scored, None], len(DECILES))
+
+
+def auto_ets(window: Window) -> np.ndarray:
+    """It takes no covariates and no gaps, so gaps are interpolated."""
+    task, recent = window.task, window.train.groupby("series").tail(_ETS_ROWS)
+    filled = (y.interpolate().dropna().to_numpy() for _, y in recent.groupby("series")["y"])
+    job = (
+        {"season_length": task.lag},
+        [(y, None, None) for y in filled],
+        task.horizon,
+        list(DECILES),
+    )
+    return in_own_python("AutoETS", *job)["quantiles"][window.is_scored]
 
 
 def _holiday_names(times: pd.Series, code: str) -> pd.Series:

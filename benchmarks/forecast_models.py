@@ -1,14 +1,9 @@
 """Every model of the forecasting tables, as a function from a data set's cuts to forecasts."""
 
-import os
-import pickle
-import subprocess
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,6 +12,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 import skreservoir
 from benchmarks.demand_peers import chronos_pipeline
 from benchmarks.forecast_data import Cut, series_of
+from benchmarks.statsforecast_worker import in_own_python
 
 Levels = Sequence[float]
 
@@ -140,18 +136,7 @@ def _arima_inputs(cut: Cut, subdaily: bool) -> tuple[np.ndarray, np.ndarray, np.
 
 
 def _statsforecast(model: str, settings: dict, series: list, horizon: int, levels: Levels):
-    python = os.environ.get("SKRESERVOIR_STATSFORECAST_PYTHON")
-    if not python:
-        raise SystemExit("Set SKRESERVOIR_STATSFORECAST_PYTHON: see docs/benchmarks/index.md.")
-    one_thread = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
-    work = dict(model=model, settings=settings, series=series, horizon=horizon, levels=levels)  # noqa: C408
-    with tempfile.TemporaryDirectory() as folder:
-        job, result = Path(folder, "job"), Path(folder, "result")
-        job.write_bytes(pickle.dumps(work))
-        worker = Path(__file__).with_name("statsforecast_worker.py")
-        command = [python, "-W", "ignore", worker, job, result]
-        subprocess.run(command, env=os.environ | one_thread, check=True)
-        return Forecasts(**pickle.loads(result.read_bytes()))
+    return Forecasts(**in_own_python(model, settings, series, horizon, levels))
 
 
 def _arrays(cut: Cut) -> list[np.ndarray]:

@@ -3,18 +3,35 @@
 Usage: ``python statsforecast_worker.py JOB RESULT``, both pickles of plain values.
 """
 
+import os
 import pickle
+import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-import statsforecast
-from statsforecast import models
+
+
+def in_own_python(*job) -> dict:
+    """The result of `run`, from the interpreter that the environment names."""
+    python = os.environ.get("SKRESERVOIR_STATSFORECAST_PYTHON")
+    if not python:
+        raise SystemExit("Set SKRESERVOIR_STATSFORECAST_PYTHON: see docs/benchmarks/index.md.")
+    one_thread = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+    with tempfile.TemporaryDirectory() as folder:
+        paths = Path(folder, "job"), Path(folder, "result")
+        paths[0].write_bytes(pickle.dumps(job))
+        command = [python, "-W", "ignore", __file__, *paths]
+        subprocess.run(command, env=os.environ | one_thread, check=True)
+        return pickle.loads(paths[1].read_bytes())
 
 
 def run(model, settings, series, horizon, levels):
     """`series` is a list of (y, X, future X), with None for no regressors."""
+    import statsforecast
+    from statsforecast import models
 
     def fit_and_forecast(y, X, X_future):
         fitted = getattr(models, model)(**settings).fit(y, X)
@@ -49,4 +66,4 @@ def quantiles_of(fitted, horizon, levels):
 
 if __name__ == "__main__":
     job, result = map(Path, sys.argv[1:])
-    result.write_bytes(pickle.dumps(run(**pickle.loads(job.read_bytes()))))
+    result.write_bytes(pickle.dumps(run(*pickle.loads(job.read_bytes()))))
