@@ -46,6 +46,11 @@ def distinct(values: Ints) -> tuple[Ints, Ints]:
     return first + np.flatnonzero(is_present), (np.cumsum(is_present) - 1)[values - first]
 
 
+def medians(panel: Panel, values: Floats) -> Floats:
+    """The lower median of each series, which must have rows."""
+    return values[np.lexsort((values, panel.series))][panel.bounds[:-1] + (panel.lengths - 1) // 2]
+
+
 def thinned(panel: Panel, starts: Ints, stops: Ints, most: int) -> Panel:
     """A series for each range of rows, with at most `most` of them, evenly spaced."""
     counts = np.minimum(stops - starts, most)

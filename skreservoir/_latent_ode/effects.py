@@ -1,7 +1,10 @@
 """The effects of the forcing, by generalised least squares under the filter's covariance."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.special import softmax
 
 from skreservoir._data.panel import Panel
 from skreservoir._features.tuning import TUNING
@@ -11,6 +14,7 @@ from skreservoir._reservoir.evidence import SCEPTICISM, evidence_ridge, ridge
 from skreservoir._state_space.inference import Design, Filter
 from skreservoir._typing import Floats
 
+_VARIATIONS = np.linspace(0, 1, 11)
 _MOST_SHARED = 0.9
 """Series that are copies of each other would leave the precision singular."""
 _TIED = 10.0
@@ -48,6 +52,22 @@ def shared_effects(
         variance = evidence_ridge(gram, moments, groups, scepticism=scepticism).variance
     # None goes much further than all the way.
     return ridge(gram, moments, np.where(kinds == REST, np.minimum(variance, 1), variance))
+
+
+def with_variation(
+    part: LinearPart, rows: Panel, design: Design, log_variances: Floats, outlier_variance: Floats
+) -> LinearPart:
+    """With the posterior mean of its `variation`, given the innovations of the present one."""
+    squares = replace(part, variation=1.0).own_noise(rows, design.forced)
+    if not squares.any():
+        return part
+    filtered = Filter(design, log_variances, outlier_variance)
+    variances = filtered.variance - design.own_noise + _VARIATIONS[:, None] ** 2 * squares
+    # Laplace errors, of any overall size. Rows at one time share their shocks.
+    sizes = np.mean(np.abs(filtered.innovations) / np.sqrt(variances), axis=1) + 1e-300
+    losses = np.log(sizes) + np.log(variances).mean(axis=1) / 2
+    scores = -len(rows.time) / np.sqrt(rows.n_series) * losses - _VARIATIONS / TUNING.variation
+    return replace(part, variation=float(softmax(scores) @ _VARIATIONS))
 
 
 def _by_time(time: Floats, residuals: Floats) -> tuple[csr_array, float]:

@@ -149,7 +149,7 @@ class LatentODEForecaster(BaseForecaster):
     """
 
     _continuous = True
-    _model_revision = 3
+    _model_revision = 4
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **BaseForecaster._parameter_constraints,
         **CONSTRAINTS,

@@ -7,11 +7,11 @@ from scipy.special import expit
 
 from skreservoir._data.history import Changes
 from skreservoir._data.panel import Panel
-from skreservoir._data.selection import spread_sample
+from skreservoir._data.selection import medians, spread_sample
 from skreservoir._features.scaling import POWERS, SCALING, log_slopes, standardised
 from skreservoir._latent_ode.batching import batches, recent
 from skreservoir._latent_ode.description import FEW_ROWS, blank_profiles, described, energy
-from skreservoir._latent_ode.effects import shared_effects
+from skreservoir._latent_ode.effects import shared_effects, with_variation
 from skreservoir._latent_ode.forcing import Forcing
 from skreservoir._latent_ode.jumps import Adjusted, missed_jumps
 from skreservoir._latent_ode.linear import LinearPart
@@ -152,6 +152,11 @@ def _learned(
             effects = shared_effects(part, rows, design, log_variances, outlier_variance)
             part = replace(part, effects=effects)
             design.force(part.forced(rows))
+        if forcing.kinds and (turn in _EFFECT_ROUNDS if pooled else turn <= _POWER_ROUND):
+            part.profiles["usual_effect"] = medians(rows, part.effect(design.forced))
+            if pooled:
+                part = with_variation(part, rows, design, log_variances, outlier_variance)
+            design.own_noise = part.own_noise(rows, design.forced)
         if turn == max(_EFFECT_ROUNDS[0], turns[0]) and forcing.seasons.calendar.regular:
             _write_breaks(part, rows, design.forced)
             design.shift(part.shifts)

@@ -9,10 +9,11 @@ import numpy as np
 
 from skreservoir._data.panel import Panel
 from skreservoir._data.selection import kept
+from skreservoir._features.intermittency import is_count
 from skreservoir._features.level_shifts import LASTING
-from skreservoir._features.scaling import Scaling
+from skreservoir._features.scaling import Scaling, from_scaled
 from skreservoir._latent_ode.batching import batches, chunks, interleaved, recent, segments
-from skreservoir._latent_ode.forcing import BY_DATE, Forcing
+from skreservoir._latent_ode.forcing import BY_DATE, EVENTS, REGRESSORS, Forcing
 from skreservoir._latent_ode.profiles import Profiles, scaled, trend, with_ends
 from skreservoir._latent_ode.volatility import log_sizes, volatility
 from skreservoir._saving.records import record
@@ -22,6 +23,8 @@ from skreservoir._state_space.structural import System
 from skreservoir._typing import Floats, Ints
 
 _EPISODE_VARIANCE = 10.0
+_MOST_TO_MEAN = 2.0
+"""Geometric counts, the most skewed that are not intermittent, need 1.6."""
 _MOST_EXPOSURE = 20.0
 """A series that hardly varies for its size must not decide the effects alone."""
 
@@ -44,6 +47,8 @@ class LinearPart:
         As they are now, and as the fit left them.
     loss_curve : tuple of float
         The negative log likelihood for each value, in each round on the shared variances.
+    variation : float
+        How much an effect of regressors or events varies between its occurrences, over its size.
     """
 
     system: System
@@ -55,6 +60,7 @@ class LinearPart:
     profiles: Profiles
     trained: Profiles
     loss_curve: tuple[float, ...] = ()
+    variation: float = 0.0
 
     def only(self, series: Ints | slice) -> LinearPart:
         return replace(self, profiles=self.profiles[series])
@@ -84,11 +90,22 @@ class LinearPart:
         """What regressors, the calendar and events each add to each row."""
         return self.forcing.forced(rows, self.profiles, self.effects) * self.exposure(rows)
 
+    def effect(self, forced: Floats) -> Floats:
+        """Of the regressors and the events."""
+        return forced @ np.isin(self.forcing.kinds, (REGRESSORS, EVENTS))
+
+    def own_noise(self, rows: Panel, forced: Floats) -> Floats:
+        """No two promotions or holidays are alike, so their rows are noisier."""
+        unusual = self.effect(forced) - self.profiles["usual_effect"][rows.series]
+        return (self.variation * unusual) ** 2
+
     def design(self, rows: Panel) -> Design:
         forced, profiles = self.forced(rows), self.profiles
         y = scaled(profiles, rows) - forced.sum(axis=1)
         times = profiles["first_time"], self.shifts
-        return Design(self.system, rows.bounds, rows.time, self.basis(rows, forced), y, *times)
+        design = Design(self.system, rows.bounds, rows.time, self.basis(rows, forced), y, *times)
+        design.own_noise = self.own_noise(rows, forced)
+        return design
 
     def filter(self, rows: Panel) -> Filter:
         log_variances, is_robust = self.profiles["log_variances"], self.profiles["is_robust"]
@@ -119,6 +136,12 @@ class LinearPart:
             is_last = rows.by_row(rows.bounds[1:]) - np.arange(len(rows.time)) <= LASTING
             scores = filtered.innovations / np.sqrt(filtered.variance)
             own["is_astray"] = np.abs(rows.mean(np.where(is_last, scores, np.nan))) > 1
+            if (is_low := is_count(rows) & own["is_robust"]).any():
+                fitted = from_scaled(own, rows.series, scaled(own, rows) - filtered.innovations)
+                ratio = rows.mean(rows.y[:, 0]) / (rows.mean(np.maximum(fitted, 0)) + 1e-300)
+                own["to_mean"] = np.where(is_low, np.clip(ratio, 1, _MOST_TO_MEAN), 1)
+            else:
+                own["to_mean"] = 1
         return replace(self, profiles=profiles)
 
     def contributions(

@@ -10,7 +10,7 @@ from skreservoir._data.history import Changes
 from skreservoir._data.panel import Panel
 from skreservoir._data.selection import observed
 from skreservoir._features.closures import scores_if_open, zero_if_closed
-from skreservoir._features.intermittency import order_quantiles
+from skreservoir._features.intermittency import is_whole, order_quantiles
 from skreservoir._features.level_shifts import other_outcomes
 from skreservoir._features.scaling import deviation, from_scaled
 from skreservoir._forecasting.calibration import Calibration
@@ -45,7 +45,7 @@ class LatentModel:
     @one_blas_thread()
     def predict(self, history: Panel, query: Panel) -> Floats:
         points = self.unscaled(query, self.dynamics.mean(*self.inputs.rows(history, query)))
-        return zero_if_closed(self.inputs.closed(history, query), points)
+        return zero_if_closed(self.inputs.closed(history, query), points * self._to_mean(query))
 
     def predictive(self, history: Panel, query: Panel) -> LatentPredictive:
         return LatentPredictive(
@@ -70,7 +70,7 @@ class LatentModel:
             zero_if_closed(closed[0], ordinary),
             zero_if_closed(closed[1:], self.unscaled(query, np.array(means))),
         )
-        return Components(np.concatenate(stages), periods)
+        return Components(np.concatenate(stages) * self._to_mean(query), periods)
 
     def names(self) -> tuple[str, ...]:
         return tuple(self.dynamics.names()[i] for i in self._order())
@@ -81,6 +81,9 @@ class LatentModel:
     def velocity(self, states: Floats) -> Floats:
         order = self._order()
         return self.dynamics.velocity(states[:, np.argsort(order)])[:, order]
+
+    def _to_mean(self, query: Panel) -> Floats:
+        return np.column_stack([each["to_mean"][query.series] for each in self.dynamics.profiles])
 
     def _order(self) -> list[int]:
         pair = self.dynamics.leading_pair()
@@ -128,8 +131,8 @@ class LatentPredictive:
                 # The variance of a count grows with its mean.
                 spread *= np.sqrt(point / profiles["unit"][own])
                 orders = order_quantiles(point, spread, sizes[own], scores[:, rows, i])
-                is_whole = (known.reduce(np.fmax, y % 1) == 0)[own]
-                values[:, rows, i] = np.where(is_whole, np.rint(orders), orders)
+                whole = is_whole(replace(known, y=y[:, None]))[own]
+                values[:, rows, i] = np.where(whole, np.rint(orders), orders)
 
     @one_blas_thread()
     def scores(self, shocks: Shocks) -> Floats:

@@ -16,7 +16,9 @@ Profiles = np.ndarray
 It begins with the fields of a scaling. The trend is measured from `middle` in units of `span`, and
 goes on for about `reach` steps. `frequency` is that of its own cycle, or 0. `state` holds at
 `last_time`. `usual_size` is the mean log size of its innovations in training, and `volatility`
-their present size over that. `energy` is how much it had seen of each regressor.
+their present size over that. `energy` is how much it had seen of each regressor. For small counts,
+`to_mean` is the total of its values over that of their one-step forecasts. `usual_effect` is the
+median of what regressors and events add to its rows.
 
 The `BREAKS` are found on a calendar. `jump` is the time of a change of level that dominates the
 series or that the filter has lost, or NaN. It may have lost one if the series `is_astray`: its last
@@ -31,7 +33,10 @@ _BEND_REACH = 0.2
 """The share of the line's reach for which the slope that a bend has added goes on."""
 
 _TREND = [(name, float) for name in ("middle", "span", "reach", "first_time", "last_time")]
-_NUMBERS = [(name, float) for name in ("frequency", "jump", "usual_size", "volatility")]
+_NUMBERS = [
+    (name, float)
+    for name in ("frequency", "jump", "usual_size", "volatility", "to_mean", "usual_effect")
+]
 _OTHERS = [("n_rows", int), ("is_robust", bool), ("is_astray", bool), ("region", int)]
 BREAKS = ("shifts", "episode_starts", "episode_ends")
 
@@ -55,7 +60,7 @@ def new_profiles(rows: Panel, **widths: int) -> Profiles:
     fit = np.minimum(moment**2 / np.maximum(rows.mean(offset**2), 1e-300), 1 - 1e-12)
     # The straighter a series has been, the further its line is trusted.
     profiles["reach"] = profiles["span"] * 0.2 * (1 + np.sqrt(fit / (1 - fit)) * (rows.lengths > 4))
-    profiles["volatility"] = 1.0
+    profiles["volatility"] = profiles["to_mean"] = 1.0
     for name in (*BREAKS, "usual_size"):
         profiles[name] = np.nan
     profiles["jump"] = dominant_shifts(rows, scaled(profiles, rows), fit)

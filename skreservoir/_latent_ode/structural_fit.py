@@ -71,7 +71,7 @@ def fit_structural(
     validation = Validation.of(dynamics, known, max(window, SHORTEST_HORIZON), _MOST_CUTS)
     n_targets = known.y.shape[1]
     deviations = validation.intermittent_deviations() if validation else np.ones(n_targets)
-    model = LatentModel(inputs, dynamics, calibrations(validation, n_targets), tuple(deviations))
+    model = LatentModel(inputs, dynamics, calibrations(validation, known), tuple(deviations))
     losses = np.mean([part.loss_curve for part in dynamics.parts], axis=0)
     return StructuralFit(model, cycles, window, losses.tolist())
 

@@ -44,7 +44,7 @@ def fit_textbook(
     # An adaptive method solves each cut on its own.
     most_cuts = 600 if settings.method in FIXED_METHODS else 30
     validation = Validation.of(dynamics, known, max(window, SHORTEST_HORIZON), most_cuts)
-    model = LatentModel(inputs, dynamics, calibrations(validation, known.y.shape[1]))
+    model = LatentModel(inputs, dynamics, calibrations(validation, known))
     periods, step = tuple(sorted(cycles.seasons + cycles.found)), window * blank.architecture.step
     return Fit(
         model,

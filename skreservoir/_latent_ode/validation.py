@@ -103,9 +103,10 @@ class Validation:
         return np.column_stack([p["is_robust"][self.query.series] for p in self.dynamics.profiles])
 
 
-def calibrations(validation: Validation | None, n_targets: int) -> tuple[Calibration, ...]:
-    unchecked = (Calibration.unchecked(),) * n_targets
-    return validation.calibrations() if validation else unchecked
+def calibrations(validation: Validation | None, known: Panel) -> tuple[Calibration, ...]:
+    if validation:
+        return validation.calibrations()
+    return tuple(map(Calibration.unchecked, np.isfinite(known.y).sum(axis=0)))
 
 
 def usual_window(known: Panel, cycles: Periods) -> float:

@@ -27,6 +27,7 @@ class Design:
     """Rows as the linear part sees them. `y` is scaled, free of forcing, and NaN where asked.
 
     `shifts` has a row for each series, with the times at which its level is free to jump, or NaN.
+    `own_noise` is a variance that each row has beside that of its series.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class Design:
         self.elapsed = np.diff(np.maximum(since, 0), prepend=0.0) * is_later
         self.before = np.maximum(-since, 0)
         self.time, self.is_later = time, is_later
+        self.own_noise: Floats | float = 0.0
         self.shift(shifts)
 
     def shift(self, shifts: Floats) -> None:
@@ -85,7 +87,8 @@ class Filter:
             outlier_variance,
         )
         self.prior, self.process_noise, self.noise = design.system.variances(log_variances)
-        noise = np.where(np.isnan(design.y), np.inf, self.noise[design.series] + outlier_variance)
+        self.row_noise = self.noise[design.series] + design.own_noise
+        noise = np.where(np.isnan(design.y), np.inf, self.row_noise + outlier_variance)
         self.cross, self.signal = kalman.gains(
             design.bounds,
             design.gap,
@@ -102,7 +105,7 @@ class Filter:
     @property
     def variance(self) -> Floats:
         """Of each row, given the observations before it."""
-        return self.signal + self.noise[self.design.series]
+        return self.signal + self.row_noise
 
     def simulated(self, rows: Ints, shocks: Floats) -> Floats:
         """Departures from the forecast in `rows`, which must come last in each series.
@@ -208,7 +211,7 @@ class Smoothed:
     def moments(self) -> tuple[Floats, Floats]:
         """The mean and variance of an observation at each asked row."""
         f, design = self.filter, self.filter.design
-        variance = np.maximum(f.signal - self.shrink, 0) + f.noise[design.series]
+        variance = np.maximum(f.signal - self.shrink, 0) + f.row_noise
         past = np.flatnonzero(design.before)
         process_noise = np.einsum(
             "ij,ij->i", design.basis[past] ** 2, f.process_noise[design.series[past]]

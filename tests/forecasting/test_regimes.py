@@ -62,18 +62,13 @@ def test_the_first_row_hardly_matters(kind, n_days):
     assert_allclose(others, [whole] * 2, rtol=0.02)
 
 
-def test_bands_widen_on_promotion_days():
+def test_bands_widen_on_promotion_days(kind):
     rng = np.random.default_rng(0)
     index = pd.MultiIndex.from_product([range(40), pd.date_range("2022", periods=112, freq="W")])
     X = pd.DataFrame({"deal": rng.random(len(index)) < 0.2}, index)
     y = pd.Series(100 * np.exp(rng.normal(0.8 * X["deal"], 0.08 + 0.35 * X["deal"])), index)
     is_past = index.codes[1] < 100
-    low, high = (
-        EchoStateForecaster()
-        .fit(X[is_past], y[is_past])
-        .predict_quantiles(X[~is_past], (0.1, 0.9))
-        .T
-    )
+    low, high = kind().fit(X[is_past], y[is_past]).predict_quantiles(X[~is_past], (0.1, 0.9)).T
     assert_allclose(
         y[~is_past].between(low, high).groupby(X["deal"][~is_past]).mean(), 0.8, atol=0.08
     )
@@ -113,7 +108,21 @@ def test_a_series_of_two_rows_has_a_wide_band():
 
 
 @pytest.mark.parametrize(("rate", "size"), [(2, 1), (0.03, 20)])
-def test_counts_and_rare_orders_keep_their_mean(rate, size):
+def test_counts_and_rare_orders_keep_their_mean(kind, rate, size):
     days, rng = pd.date_range("2023", periods=300), np.random.default_rng(0)
     y = pd.concat({i: pd.Series(size * rng.poisson(rate, 300), days) for i in range(50)})
-    assert_allclose(EchoStateForecaster().fit(None, y).forecast(28).mean(), rate * size, rtol=0.12)
+    assert_allclose(kind().fit(None, y).forecast(28).mean(), rate * size, rtol=0.12)
+
+
+def test_skewed_counts_keep_their_mean(kind):
+    days, rng = pd.date_range("2023", periods=300), np.random.default_rng(0)
+    y = pd.concat({i: pd.Series(rng.negative_binomial(1, 1 / 9, 300), days) for i in range(20)})
+    assert_allclose(kind().fit(None, y).forecast(28).mean(), y.mean(), rtol=0.07)
+
+
+@pytest.mark.parametrize("n_rows", [2, 5])
+def test_the_band_after_a_few_rows_covers_the_next(kind, n_rows):
+    runs = 100 * np.exp(np.random.default_rng(0).normal(0, 0.2, (40, n_rows + 3)))
+    bands = [kind().fit(None, y[:n_rows]).forecast_quantiles(3, quantiles=(0.1, 0.9)) for y in runs]
+    low, high = np.moveaxis(bands, -1, 0)
+    assert 0.65 < np.mean((low <= runs[:, n_rows:]) & (runs[:, n_rows:] <= high)) < 0.95

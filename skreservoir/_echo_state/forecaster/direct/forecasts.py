@@ -22,6 +22,7 @@ from skreservoir._echo_state.forecaster.direct.readout import Readout, bounded
 from skreservoir._echo_state.forecaster.direct.tiles import Tiles, history_rows
 from skreservoir._echo_state.forecaster.direct.uncertainty import MARGINALS, Uncertainty
 from skreservoir._echo_state.forecaster.direct.windows import BATCH_ROWS, Queries
+from skreservoir._features.intermittency import is_count, is_whole
 from skreservoir._features.preparation import Preparation, Prepared
 from skreservoir._features.scaling import SCALING
 from skreservoir._features.tuning import TUNING
@@ -30,9 +31,6 @@ from skreservoir._forecasting.backtest import Folds
 from skreservoir._forecasting.components import Scenarios
 from skreservoir._saving.records import record
 from skreservoir._typing import Bools, Floats, Ints
-
-# Whole numbers that often come this near zero are counts, whose median is well under their mean.
-_SMALL_COUNT, _SMALL_SHARE = 3, 0.01
 
 
 @dataclass(frozen=True)
@@ -167,14 +165,12 @@ def _has_values(panel: Panel) -> Bools:
 def _blank_marginals(batch: Batch) -> np.ndarray:
     """With the fields that the history and the calendar settle."""
     rows, tile, queries = batch.adjusted.rows, batch.tile, batch.queries
-    panel, y, result = rows.panel, rows.panel.y[:, 0], np.zeros(len(tile), MARGINALS)
+    panel, result = rows.panel, np.zeros(len(tile), MARGINALS)
     for name, _ in SCALING:
         result[name] = rows.scaling[name][tile]
     result["closed"] = np.where(_has_values(panel)[tile], rows.closures.chance[queries.target], 1)
-    result["is_whole"] = (panel.reduce(np.fmax, y - np.floor(y)) == 0)[tile]
-    is_small = panel.mean(np.where(rows.known, y <= _SMALL_COUNT, np.nan)) > _SMALL_SHARE
-    is_count = is_small & ~rows.is_intermittent & (panel.reduce(np.fmin, y) >= 0)
-    result["is_count"] = result["is_whole"] & is_count[tile]
+    result["is_whole"] = is_whole(panel)[tile]
+    result["is_count"] = (is_count(rows.usual) & ~rows.is_intermittent)[tile]
     result["lead"] = np.abs(queries.lead)
     return result
 

@@ -80,12 +80,14 @@ class Readout:
         blocks: Ints,
         alpha: float,
         for_mean: bool,
+        worth: float,
     ) -> tuple[Readout, Floats, Floats]:
         """Also returned are the errors of fits that left out their block, and their sizes."""
         coef, corrections = _regression(features.matrix, errors, weights, blocks, alpha, for_mean)
         errors = errors - np.clip(corrections, -MOST_SPREADS, MOST_SPREADS)
         risks = features.risks.astype(np.float64)
-        risk_coef = _log_sizes(risks, np.minimum(np.abs(errors), 10), weights / TUNING.row_weight)
+        weights = weights * worth / TUNING.row_weight
+        risk_coef = _log_sizes(risks, np.minimum(np.abs(errors), 10), weights)
         return cls(coef, risk_coef), errors, np.exp(risks @ risk_coef)
 
     def __call__(self, features: Features) -> tuple[Floats, Floats]:

@@ -160,7 +160,7 @@ def _backtest(
         is_used = varies & (intermittent == kind)
         used = slice(None) if is_used.all() else is_used
         parts = Features(matrix[used], risks[used]), errors[used], weights[used], blocks[used]
-        readouts[kind], rest, sizes = Readout.fit(*parts, alpha, for_mean=kind)
+        readouts[kind], rest, sizes = Readout.fit(*parts, alpha, kind, queries.worth)
         forecast[used] += spread[used] * (errors[used] - rest)
         spread[used], errors[used] = spread[used] * sizes, rest / sizes
     # Only the later origins have windows as long as those of real forecasts.

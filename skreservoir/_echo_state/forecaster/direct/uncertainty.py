@@ -57,6 +57,7 @@ class Uncertainty:
     intermittent_deviation: float
     independent: float
     common: float
+    median: float = 0.0
 
     @classmethod
     def unchecked(cls) -> Uncertainty:
@@ -68,7 +69,7 @@ class Uncertainty:
     ) -> Uncertainty:
         """From backtest errors in spreads."""
         smooth, intermittent_errors = errors[~intermittent], errors[intermittent]
-        smooth = smooth - (np.median(smooth) if len(smooth) else 0)
+        median = float(np.median(smooth)) if len(smooth) else 0.0
         variance = (np.sum(intermittent_errors**2) + _PRIOR_ERRORS) / (
             len(intermittent_errors) + _PRIOR_ERRORS
         )
@@ -77,10 +78,13 @@ class Uncertainty:
         measured, implied = np.sin(np.pi / 2 * np.array(sums) / max(n_pairs, 1))
         excess = (measured - implied) * n_pairs / (n_pairs + _PRIOR_PAIRS)
         return cls(
-            calibration=Calibration.fit(queries.lead[~intermittent], smooth),
+            calibration=Calibration.fit(
+                queries.lead[~intermittent], smooth - median, queries.worth
+            ),
             intermittent_deviation=float(np.sqrt(variance)),
             independent=float(np.clip(-excess / (implied + _SLIGHT_CORRELATION), 0, 1)),
             common=float(excess / (1 - implied) if excess > 0 else 0),
+            median=median,
         )
 
     def values(self, marginals: np.ndarray, scores: Floats) -> Floats:
@@ -110,7 +114,9 @@ class Uncertainty:
         if len(counts := np.flatnonzero(marginals["is_count"])):
             some = marginals[counts]
             errors = self.calibration.warp(some["lead"].astype(np.float64), _EVEN_SCORES)
-            outcomes = from_scaled(marginals, counts, some["location"] + some["spread"] * errors)
+            outcomes = from_scaled(
+                marginals, counts, some["location"] + some["spread"] * (errors + self.median)
+            )
             values[counts] = np.maximum(outcomes, 0).mean(axis=0)
         return zero_if_closed(marginals["closed"], values)
 

@@ -12,6 +12,7 @@ from skreservoir._smoothing.averages import fading_means, moving_average
 from skreservoir._typing import Floats, Ints
 
 BATCH_ROWS = 2**15
+_MANY_ROWS = 40
 TINY = 1e-9
 """Differences under this share of a series' size are rounding."""
 
@@ -87,6 +88,11 @@ class Queries:
     origin: Ints
     target: Ints
     lead: Ints
+
+    @property
+    def worth(self) -> float:
+        """In a short backtest, many forecasts of one row show the errors little better than one."""
+        return min(len(np.unique(self.target)) / min(max(len(self.target), 1), _MANY_ROWS), 1)
 
     def take(self, rows: np.ndarray | slice) -> Queries:
         return Queries(self.origin[rows], self.target[rows], self.lead[rows])
