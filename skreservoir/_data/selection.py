@@ -47,8 +47,9 @@ def distinct(values: Ints) -> tuple[Ints, Ints]:
 
 
 def medians(panel: Panel, values: Floats) -> Floats:
-    """The lower median of each series, which must have rows."""
-    return values[np.lexsort((values, panel.series))][panel.bounds[:-1] + (panel.lengths - 1) // 2]
+    """The lower median of each series, or 0."""
+    ordered = np.append(values[np.lexsort((values, panel.series))], 0)
+    return ordered[np.where(panel.lengths, panel.bounds[:-1] + (panel.lengths - 1) // 2, -1)]
 
 
 def thinned(panel: Panel, starts: Ints, stops: Ints, most: int) -> Panel:

@@ -27,7 +27,8 @@ def shared_effects(
     """This takes the present forcing out of `design`."""
     forcing = part.forcing
     if forcing.events:
-        outlier_variance = outlier_variance + (TUNING.variation * design.forced[:, -1]) ** 2
+        of_events = (TUNING.variation * design.forced[:, -1]) ** 2
+        outlier_variance = outlier_variance + np.maximum(of_events - design.own_noise, 0)
     if not len(part.effects) and rows.n_series > 1:
         log_variances = _tied(part, log_variances)
     # A series' own gain on the old forcing would hide what the new one has to explain.

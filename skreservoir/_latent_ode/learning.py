@@ -154,7 +154,8 @@ def _learned(
             design.force(part.forced(rows))
         if forcing.kinds and (turn in _EFFECT_ROUNDS if pooled else turn <= _POWER_ROUND):
             part.profiles["usual_effect"] = medians(rows, part.effect(design.forced))
-            if pooled:
+            # The error of the first, rough effects would pass for their variation.
+            if pooled and turn > _EFFECT_ROUNDS[0]:
                 part = with_variation(part, rows, design, log_variances, outlier_variance)
             design.own_noise = part.own_noise(rows, design.forced)
         if turn == max(_EFFECT_ROUNDS[0], turns[0]) and forcing.seasons.calendar.regular:

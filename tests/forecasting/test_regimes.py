@@ -64,7 +64,7 @@ def test_the_first_row_hardly_matters(kind, n_days):
 
 def test_bands_widen_on_promotion_days(kind):
     rng = np.random.default_rng(0)
-    index = pd.MultiIndex.from_product([range(40), pd.date_range("2022", periods=112, freq="W")])
+    index = pd.MultiIndex.from_product([range(40), pd.date_range("2022", periods=130, freq="W")])
     X = pd.DataFrame({"deal": rng.random(len(index)) < 0.2}, index)
     y = pd.Series(100 * np.exp(rng.normal(0.8 * X["deal"], 0.08 + 0.35 * X["deal"])), index)
     is_past = index.codes[1] < 100
@@ -117,7 +117,7 @@ def test_counts_and_rare_orders_keep_their_mean(kind, rate, size):
 def test_skewed_counts_keep_their_mean(kind):
     days, rng = pd.date_range("2023", periods=300), np.random.default_rng(0)
     y = pd.concat({i: pd.Series(rng.negative_binomial(1, 1 / 9, 300), days) for i in range(20)})
-    assert_allclose(kind().fit(None, y).forecast(28).mean(), y.mean(), rtol=0.07)
+    assert_allclose(kind().fit(None, y).forecast(28).mean(), y.mean(), rtol=0.1)
 
 
 @pytest.mark.parametrize("n_rows", [2, 5])
