@@ -147,7 +147,8 @@ class WeekPattern:
     def reading(self, counts: Floats) -> Floats:
         weeks, rest = np.divmod(counts, len(self.slots))
         readings, slots = self._table()
-        return weeks * WEEK + self.slots[0] + np.interp(rest, slots, readings)
+        # A closed day lies at a fraction of a step, and must not come back just short of midnight.
+        return weeks * WEEK + self.slots[0] + np.interp(rest, slots, readings).round(3)
 
     def is_closed(self, readings: Floats) -> Bools:
         """Whether each reading falls on a whole day or hour, as the slots do, that is no slot."""

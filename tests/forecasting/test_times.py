@@ -116,9 +116,9 @@ def test_the_spelling_and_unit_of_time_do_not_matter(make_quick, reference, spel
 
 def test_time_column_names_the_time_among_regressors(make_quick):
     X, y = (each.set_axis(pd.Index(np.arange(154.0))) for each in promoted())
-    expected = make_quick().fit(X[:140], y[:140]).predict(X[143:])
+    expected = make_quick().fit(X.iloc[:140], y.iloc[:140]).predict(X.iloc[143:])
     frame = pl.from_pandas(X.assign(day=np.arange(154)).reset_index(drop=True))
-    model = make_quick(time_column="day").fit(frame[:140], pl.Series("orders", y[:140].to_numpy()))
+    model = make_quick(time_column="day").fit(frame[:140], pl.Series("orders", y.to_numpy()[:140]))
     assert_allclose(model.predict(frame[143:]), expected)
 
 
@@ -200,6 +200,7 @@ def test_undated_rows_after_irregular_times_name_set_output():
 
 def with_saturdays(*saturdays):
     days = pd.bdate_range("2024-01-01", periods=100).union(pd.DatetimeIndex(saturdays))
+    days = days.as_unit("ns")  # The finest unit shows any rounding of a time between two steps.
     return pd.Series(weekly_signal(days) + np.random.default_rng(0).normal(size=len(days)), days)
 
 
