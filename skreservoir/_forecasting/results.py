@@ -44,14 +44,17 @@ class Results:
         self,
         n_paths: int,
         rng: np.random.Generator,
-        scores: Callable[[Predictive, Shocks], Floats] = lambda own, shocks: own.scores(shocks),
+        scores: Callable[["Results", Predictive, np.random.Generator], Floats] | None = None,
     ) -> Floats:
-        """`scores` makes standard normal paths of the shocks."""
+        """`scores` may draw the standard normal paths in the model's place."""
         values, (rng, for_new) = self._empty(n_paths), rng.spawn(2)
         if self.is_shown.any():
             predictive = self.model.predictive(*self.panels)
-            shocks = Shocks.of(self.model, *self.panels, n_paths, rng)
-            values[:, self.is_shown] = predictive.values(scores(predictive, shocks))
+            if scores is None:
+                normal = predictive.scores(Shocks.of(self.model, *self.panels, n_paths, rng))
+            else:
+                normal = scores(self, predictive, rng)
+            values[:, self.is_shown] = predictive.values(normal)
         if self.history.observed.all():
             return self._completed(values, values)
         # What is unknown about a new series is mostly its level, which lasts.

@@ -1,4 +1,4 @@
-"""Shocks that the items of a total share, beyond those that the forecaster's own paths have."""
+"""Shocks that the items of a total share, on top of any that all series share."""
 
 from __future__ import annotations
 
@@ -6,12 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import nnls
+from scipy.special import ndtri
 
 from skreservoir._forecasting.paths import Shocks, _streams
 from skreservoir._hierarchy.structure import Hierarchy, indicator
 from skreservoir._hierarchy.totals import ratio
 from skreservoir._typing import Floats, Ints
 
+# Spreads are matched at the ends of this band, where a few wild errors do not count.
+_BAND = 0.8
 _MOST_SHARED = 0.95
 
 
@@ -47,29 +50,41 @@ class SharedShocks(Shocks):
 
 
 def shared_variances(
-    hierarchy: Hierarchy, errors: Floats, spreads: Floats, loadings: Floats
+    hierarchy: Hierarchy, errors: Floats, spreads: Floats, loadings: Floats, least: float
 ) -> Floats:
     """The `shares` of one target that give each level's totals the size of their backtest errors.
 
-    `errors` and `spreads` have the shape (n_items, n_times), and are 0 where unobserved. `loadings`
-    are those of the forecaster's own paths.
+    Parameters
+    ----------
+    errors : ndarray of shape (n_totals, n_times)
+        NaN where a total was not forecast.
+    spreads : ndarray of shape (n_items, n_times) or (n_items, 1)
+    loadings : ndarray of shape (n_items, n_factors)
+        Of the factors that the paths have already.
+    least : float
+        The variance of the highest totals grows by at least this share.
     """
     n_levels = len(hierarchy.levels)
     gains, wanted = np.zeros((n_levels, n_levels)), np.zeros(n_levels)
     for i, level in enumerate(hierarchy.levels):
-        summing = indicator(hierarchy.groups[i])
+        summing, misses = indicator(hierarchy.groups[i]), errors[hierarchy.level_of_total == i]
         implied = summing @ (spreads**2 * np.maximum(1 - np.sum(loadings**2, axis=1), 0)[:, None])
         for factor in loadings.T:
             implied += (summing @ (spreads * factor[:, None])) ** 2
-        if not (used := implied > 0).any():
+        implied = np.broadcast_to(implied, misses.shape)
+        if not (used := (implied > 0) & np.isfinite(misses) & (misses != 0)).any():
             continue
         for j, other in enumerate(hierarchy.levels):
             cells = hierarchy.groups_by([*level, *other])
             owner = hierarchy.groups[i][np.unique(cells, return_index=True)[1]]
             alone = indicator(owner) @ (indicator(cells) @ spreads) ** 2
             gains[i, j] = ratio(alone, implied)[used].mean() - 1
-        scores = np.abs(summing @ errors)[used] / np.sqrt(implied[used])
-        wanted[i] = (np.quantile(scores, 0.8) / 1.2816) ** 2 - 1
+        scores = np.abs(misses[used]) / np.sqrt(implied[used])
+        wanted[i] = (np.quantile(scores, _BAND) / ndtri(0.5 + _BAND / 2)) ** 2 - 1
+    top, floor = np.bincount(hierarchy.level_of_total).argmin(), np.zeros(n_levels)
+    floor[top] = least / max(gains[top, top], 1)
     scale = np.maximum(wanted + 1, 1)
-    shares = nnls(gains / scale[:, None], wanted / scale)[0] if gains.any() else 0 * wanted
+    # Levels that coincide would make the system singular.
+    system = np.vstack([gains / scale[:, None], 1e-3 * np.eye(n_levels)])
+    shares = floor + nnls(system, np.append((wanted - gains @ floor) / scale, 0 * floor))[0]
     return shares * _MOST_SHARED / max(shares.sum(), _MOST_SHARED)

@@ -62,8 +62,10 @@ class HierarchicalForecaster(MetaEstimatorMixin, RegressorMixin, Estimator):
         The share of the gap between a total's own forecast and the sum of its items' that each
         level would close alone. With 0 the items are just summed.
     shared_variance_ : ndarray of shape (n_levels, n_targets)
-        The share of an item's variance that it has in common with the others of its total, beyond
-        the dependence in the paths of `estimator_`.
+        The share of an item's variance that it has in common with the others of its total.
+    keeps_factors_ : bool
+        Whether paths also have the factors that those of `estimator_` share. In a large hierarchy
+        `shared_variance_` takes their place.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features_in_,)
         As in `estimator_`.
@@ -408,8 +410,9 @@ class HierarchicalForecaster(MetaEstimatorMixin, RegressorMixin, Estimator):
             summed, Changes(np.full(n_totals, -1), np.full(n_totals, -np.inf), summed.panel)
         )
         if is_retrained:
-            backtest = Backtest.of(items, self.totals_, self.hierarchy_)
+            backtest = Backtest(items, self.totals_, self.hierarchy_)
             self.weights_, self.shared_variance_ = backtest.weights(), backtest.shares()
+            self.keeps_factors_ = backtest.has_all_items
 
     def _next_times(self, horizon: int) -> Floats:
         horizon = limits.check_horizon(horizon, len(self.hierarchy_.items))
@@ -452,4 +455,4 @@ class HierarchicalForecaster(MetaEstimatorMixin, RegressorMixin, Estimator):
 
     def _results(self, request: Request) -> CoherentResults:
         reconciler = Reconciler(self._items, self.totals_, self.hierarchy_, self.weights_)
-        return CoherentResults(reconciler, self.shared_variance_, request)
+        return CoherentResults(reconciler, self.shared_variance_, self.keeps_factors_, request)

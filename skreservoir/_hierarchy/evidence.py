@@ -2,135 +2,143 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
+from scipy.special import ndtri
 
 from skreservoir._data.history import Changes
-from skreservoir._data.panel import Panel
-from skreservoir._data.selection import rows_up_to
+from skreservoir._data.panel import Panel, ranges
+from skreservoir._data.selection import rows_up_to, spaced
 from skreservoir._forecasting.backtest import Folds, independent_forecasts, rolling_origins
 from skreservoir._forecasting.base import BaseForecaster
+from skreservoir._forecasting.combination import earned_weight
 from skreservoir._forecasting.model import Model
 from skreservoir._forecasting.paths import Shocks
 from skreservoir._hierarchy.dependence import shared_variances
 from skreservoir._hierarchy.reconciliation import limited, sizes_of, variances_of
 from skreservoir._hierarchy.structure import Hierarchy
 from skreservoir._hierarchy.totals import ratio, totals_history
-from skreservoir._typing import Bools, Floats, Ints
+from skreservoir._typing import Floats, Ints
 
-PRIOR_WEIGHT, PRIOR_DEVIATION = 0.25, 0.25
-"""What is expected of a level's weight before the backtest."""
-
+# A short history leaves the items' forecasts noisy, and its backtest can show neither that totals
+# help nor that items err together. So both are assumed, by half as much after this many steps.
+_STEPS_OF_PRIOR = 50
+_PRIOR_WEIGHT, _PRIOR_WIDENING = 0.4, 0.6
+# At 1 the totals of two levels could not both be met, and the sweeps would not converge.
 _LARGEST_WEIGHT = 0.8
 # These bound the work, whatever the size of the panel.
 _N_FOLDS, _LONGEST_LEAD = 6, 28
-_MOST_ROWS, _MOST_ROWS_BEFORE, _FEWEST_ITEMS, _MOST_ITEMS = 300_000, 4096, 16, 256
+_MOST_ROWS, _MOST_ROWS_BEFORE = 300_000, 4096
+_FEWEST_ITEMS, _MOST_ITEMS, _MOST_TOTALS_OF_LEVEL = 40, 256, 12
 _FEWEST_OBSERVED = 4
+_EVEN_SCORES = ndtri((np.arange(16) + 0.5) / 16)
 
 
-@dataclass(frozen=True)
 class Backtest:
-    """Arrays have a row for each item or total, a column for each fold and lead, and the targets.
+    """Forecasts from common origins, of a block of the items if there are many.
 
-    Attributes
-    ----------
-    actual, points, spreads : ndarray
-        Of the items, NaN where a fold has no forecast.
-    usual, usual_totals : ndarray
-        The points of items and totals with their regressors at the usual values.
-    loadings : ndarray of shape (n_items, n_targets, n_factors)
-        Of the forecaster's own paths.
-    n_horizons : float
-        How many forecasts would fit end to end in the times that were forecast.
+    Arrays have a row for each item or total, a column for each fold and lead, and the targets. The
+    model's shared weights have seen the outcomes.
     """
 
-    hierarchy: Hierarchy
-    actual: Floats
-    points: Floats
-    spreads: Floats
-    usual: Floats
-    usual_totals: Floats
-    sizes: Floats
-    is_floored: Bools
-    loadings: Floats
-    n_horizons: float
+    def __init__(self, items: BaseForecaster, totals: BaseForecaster, hierarchy: Hierarchy) -> None:
+        history, self._items, self._totals, self._whole = items.history_, items, totals, hierarchy
+        started = hierarchy.only(np.flatnonzero(history.is_started[hierarchy.items]))
+        lengths = history.modelled.lengths[started.items]
+        n_items = _MOST_ROWS // (_N_FOLDS * np.minimum(lengths, _MOST_ROWS_BEFORE).mean())
+        self._block = started.block(int(np.clip(n_items, _FEWEST_ITEMS, _MOST_ITEMS)))
+        self.has_all_items = len(self._block.items) == len(started.items)
+        self._doubt = _STEPS_OF_PRIOR / (_STEPS_OF_PRIOR + float(np.median(lengths)))
 
-    @classmethod
-    def of(cls, items: BaseForecaster, totals: BaseForecaster, hierarchy: Hierarchy) -> Backtest:
-        """Of a block of the items, if there are many. Shared weights have seen the outcomes."""
-        history = items.history_
-        hierarchy = hierarchy.only(np.flatnonzero(history.is_started[hierarchy.items]))
-        n_rows = np.minimum(history.modelled.lengths[hierarchy.items], _MOST_ROWS_BEFORE).mean()
-        n_items = np.clip(_MOST_ROWS // (_N_FOLDS * n_rows), _FEWEST_ITEMS, _MOST_ITEMS)
-        hierarchy = hierarchy.block(int(n_items))
-        panel = history.modelled.select(hierarchy.items)
-        summed = totals_history(history, hierarchy, items.holidays).modelled
-
-        origins, horizon = _origins(panel)
-        shown = np.cumsum(history.is_started)[hierarchy.items] - 1
-        own = _Forecasts(items.model_, panel, shown, origins, horizon)
-        above = _Forecasts(totals.model_, summed, np.full(summed.n_series, -1), origins, horizon)
-        low, high = items.bounds_[:, hierarchy.items, None]
-        points = np.clip(own.points(), low, high)
-        usual = np.clip(own.points(usual=True), low, high) if panel.X.shape[1] else points
-        model = _moved(items.model_, panel, shown)
-        loadings = Shocks.of(model, panel, panel, 0, np.random.default_rng(0)).loadings
-        return cls(
-            hierarchy,
-            own.actual(),
-            points,
-            np.diff(np.clip(own.band(), low, high), axis=0)[0] / 2 / 1.2816,
-            usual,
-            above.points(usual=True),
-            sizes_of(panel)[:, None],
-            low >= 0,
-            loadings,
-            1 + np.ptp(origins) / horizon,
-        )
+        self._panel = history.modelled.select(self._block.items)
+        self._shown = np.cumsum(history.is_started)[self._block.items] - 1
+        self._origins, self._horizon = _origins(self._panel)
+        self._bounds = items.bounds_[:, self._block.items, None]
+        self._own = _Forecasts(items.model_, self._panel, self._shown, self._origins, self._horizon)
+        self._points = np.clip(self._own.points(), *self._bounds)
+        errors = self._own.actual() - self._points
+        self._errors, self._is_scored = np.nan_to_num(errors), np.isfinite(errors)
 
     def weights(self) -> Floats:
-        """Of shape (n_levels, n_targets): how far the errors of summed items follow the gaps.
+        """Of shape (n_levels, n_targets): what each level earns, or the prior if that is more."""
+        block, summing, usual = self._block, self._block.summing, self._points
+        if self._panel.X.shape[1]:
+            usual = np.clip(self._own.points(usual=True), *self._bounds)
+        summed = totals_history(self._items.history_, block, self._items.holidays).modelled
+        totals = self._of_totals(summed).points(usual=True)
+        traits = sizes_of(self._panel)[:, None], self._bounds[0] >= 0
+        variances = variances_of(usual, *traits)
+        moved = variances_of(self._points, *traits) * self._is_scored
 
-        Each is the slope of a regression of the one on the other, drawn towards a prior.
-        """
-        hierarchy, summing = self.hierarchy, self.hierarchy.summing
-        weights = np.full((len(hierarchy.levels), self.actual.shape[2]), PRIOR_WEIGHT)
-        errors = np.nan_to_num(self.actual - self.points)
-        is_scored = np.isfinite(self.actual - self.points)
-        variances = variances_of(self.usual, self.sizes, self.is_floored)
-        moved = variances_of(self.points, self.sizes, self.is_floored) * is_scored
+        weights = np.zeros((len(block.levels), usual.shape[2]))
+        n_horizons = 1 + np.ptp(self._origins) / self._horizon
         for target in range(weights.shape[1]):
             sums = summing @ variances[..., target]
-            gaps = limited(self.usual_totals[..., target] - summing @ self.usual[..., target], sums)
-            gaps = ratio(gaps, sums) * (summing @ moved[..., target])
-            misses = summing @ errors[..., target]
-            typical = np.abs(misses).mean(axis=1, keepdims=True)
-            gaps, misses = ratio(gaps, typical), np.clip(ratio(misses, typical), -3, 3)
+            gaps = limited(totals[..., target] - summing @ np.nan_to_num(usual[..., target]), sums)
+            changes = ratio(gaps, sums) * (summing @ moved[..., target])
+            # A total stands for all its items, so it says nothing where some have no forecast.
+            changes *= summing @ np.isnan(usual[..., target]) == 0
+            errors = summing @ self._errors[..., target]
+            typical = np.abs(errors).mean(axis=1, keepdims=True)
+            errors, changes = ratio(errors, typical), ratio(changes, typical)
             for level in range(len(weights)):
-                gap, miss = (each[hierarchy.level_of_total == level] for each in (gaps, misses))
-                if miss.any():
-                    worth = independent_forecasts(self.n_horizons, len(gap)) / np.mean(miss**2)
-                    prior = PRIOR_DEVIATION**-2
-                    weights[level, target] = (
-                        worth * np.mean(gap * miss) + prior * PRIOR_WEIGHT
-                    ) / (worth * np.mean(gap**2) + prior)
-        return np.clip(weights, 0, _LARGEST_WEIGHT)
+                rows = block.level_of_total == level
+                worth = independent_forecasts(n_horizons, rows.sum())
+                weights[level, target] = earned_weight(errors[rows], changes[rows], worth)
+        return np.clip(weights, _PRIOR_WEIGHT * self._doubt, _LARGEST_WEIGHT)
 
     def shares(self) -> Floats:
         """Of shape (n_levels, n_targets), for `SharedShocks`."""
-        is_scored = np.isfinite(self.actual - self.points)
-        errors, spreads = (
-            np.where(is_scored, a, 0) for a in (self.actual - self.points, self.spreads)
-        )
-        parts = (
-            np.moveaxis(errors, 2, 0),
-            np.moveaxis(spreads, 2, 0),
-            self.loadings.swapaxes(0, 1),
-        )
+        spreads = np.where(self._is_scored, self._own.spreads(self._bounds), 0)
+        if self.has_all_items:
+            hierarchy, panel = self._block, self._panel
+            errors = (hierarchy.summing @ self._errors.reshape(len(spreads), -1)).reshape(
+                -1, *spreads.shape[1:]
+            )
+            model = _moved(self._items.model_, panel, self._shown)
+            loadings = Shocks.of(model, panel, panel, 0, np.random.default_rng(0)).loadings
+        else:
+            hierarchy, (errors, spreads) = self._whole, self._of_whole(spreads)
+            loadings = np.empty((len(spreads), spreads.shape[2], 0))
+        least = _PRIOR_WIDENING * self._doubt
         return np.column_stack(
-            [shared_variances(self.hierarchy, *each) for each in zip(*parts, strict=True)]
+            [
+                shared_variances(hierarchy, errors[..., i], spreads[..., i], loadings[:, i], least)
+                for i in range(spreads.shape[2])
+            ]
         )
+
+    def _of_whole(self, spreads: Floats) -> tuple[Floats, Floats]:
+        """The errors of some real totals, and a spread for every item in the same units.
+
+        A correlation too slight for a block to show can still rule a total of thousands. An item's
+        spread is its usual change over a season, times the block's ratio of the two.
+        """
+        whole, history = self._whole, self._items.history_
+        lag = round(min(self._items.season_lengths_, default=1))
+        changes = _usual_changes(history.modelled, lag)
+        scale = ratio(
+            spreads.sum(axis=0), np.sum(changes[self._block.items, None] * self._is_scored, axis=0)
+        )
+        levels = [np.flatnonzero(whole.level_of_total == i) for i in range(len(whole.levels))]
+        some = np.concatenate([each[spaced(len(each), _MOST_TOTALS_OF_LEVEL)] for each in levels])
+        forecasts = self._of_totals(self._totals.history_.modelled.select(some))
+        errors = np.full((whole.n_totals, *spreads.shape[1:]), np.nan)
+        errors[some] = ratio(forecasts.actual() - forecasts.points(), scale)
+        return errors, changes[whole.items, None]
+
+    def _of_totals(self, panel: Panel) -> _Forecasts:
+        new = np.full(panel.n_series, -1)
+        return _Forecasts(self._totals.model_, panel, new, self._origins, self._horizon)
+
+
+def _usual_changes(panel: Panel, lag: int) -> Floats:
+    """The root mean square of each series' recent changes over `lag` rows."""
+    recent = panel.recent(lag + _N_FOLDS * _LONGEST_LEAD)
+    changes = recent.y - np.roll(recent.y, lag, axis=0)
+    changes[ranges(0 * recent.lengths, recent.lengths) < lag] = np.nan
+    return np.sqrt(recent.mean(changes**2))
 
 
 def _origins(panel: Panel) -> tuple[Floats, int]:
@@ -179,13 +187,14 @@ class _Forecasts:
         query = replace(self._query, X=self._query.X * np.nan) if usual else self._query
         return self._table(self._model.predict(self._before, query) if self._model else np.nan)
 
-    def band(self) -> Floats:
-        """One deviation below and above, along a first axis."""
-        ends = np.full((2, *self._after.y.shape), np.nan)
+    def spreads(self, bounds: Floats) -> Floats:
+        """Standard deviations, without the far tails."""
+        values = np.full((len(_EVEN_SCORES), *self._after.y.shape), np.nan)
         if self._model:
-            scores = np.broadcast_to([[[-1.2816]], [[1.2816]]], ends.shape)
-            ends = self._model.predictive(self._before, self._query).values(scores)
-        return np.stack([self._table(end) for end in ends])
+            scores = np.broadcast_to(_EVEN_SCORES[:, None, None], values.shape)
+            values = self._model.predictive(self._before, self._query).values(scores)
+        values = np.clip([self._table(each) for each in values], *bounds)
+        return np.asarray(values.std(axis=0) / _EVEN_SCORES.std())
 
     def _table(self, values: Floats | float) -> Floats:
         table = np.full(self._shape, np.nan)

@@ -13,6 +13,7 @@ from skreservoir._data.selection import rows_up_to
 from skreservoir._forecasting.components import usual_values
 from skreservoir._forecasting.model import Predictive, is_population
 from skreservoir._forecasting.paths import Shocks
+from skreservoir._forecasting.results import Results
 from skreservoir._hierarchy.dependence import SharedShocks
 from skreservoir._hierarchy.reconciliation import Adjustment, Reconciler
 from skreservoir._hierarchy.requests import Request
@@ -29,6 +30,7 @@ class CoherentResults:
 
     reconciler: Reconciler
     shares: Floats
+    keeps_factors: bool
     request: Request
 
     def points(self) -> Floats:
@@ -88,8 +90,8 @@ class CoherentResults:
         shape = request.summing.shape[0], self.shares.shape[1], n
         check_size(int(np.prod(shape)), "This forecast")
 
-        def scores(predictive: Predictive, own: Shocks) -> Floats:
-            shocks = SharedShocks(**vars(own), groups=self._groups, shares=self.shares)
+        def scores(results: Results, predictive: Predictive, rng: np.random.Generator) -> Floats:
+            shocks = self._shocks(results, n, rng)
             if are_paths:
                 return predictive.scores(shocks)
             # Mirrored pairs take most of the noise out of the middle quantiles.
@@ -103,6 +105,15 @@ class CoherentResults:
             reached = np.flatnonzero(np.diff(part.summing.indptr))
             sums[reached] += replace(part, summing=part.summing[reached]).summed(draws)
         return sums
+
+    def _shocks(self, results: Results, n: int, rng: np.random.Generator) -> SharedShocks:
+        history, query = results.panels
+        own = Shocks(query, np.empty((history.n_series, 1, 0)), np.eye(1), n, rng)
+        if self.keeps_factors or history.y.shape[1] > 1:
+            own = Shocks.of(results.model, history, query, n, rng)
+        if not self.keeps_factors:
+            own = replace(own, loadings=own.loadings[..., :0])
+        return SharedShocks(**vars(own), groups=self._groups, shares=self.shares)
 
     @cached_property
     def _groups(self) -> Ints:

@@ -185,9 +185,10 @@ def test_new_dropped_and_ended_items(model):
         ended.forecast(7, series="c")
 
 
-@pytest.mark.parametrize(("shared", "deviation"), [(0, 10 * 12**0.5), (10, 10 * 156**0.5)])
-def test_a_total_has_the_spread_of_its_errors(shared, deviation):
-    y = panel(range(12), shared, mean=0)
+@pytest.mark.parametrize(("n_shops", "shared"), [(12, 0), (12, 10), (600, 0.5)])
+def test_a_total_has_the_spread_of_its_errors(n_shops, shared):
+    y = panel(range(n_shops), shared, mean=0)
+    deviation = np.sqrt(n_shops * 10**2 + (n_shops * shared) ** 2)
     paths = HierarchicalForecaster(echo()).fit(y.index, y).sample(3, n_paths=500, series="all")
     assert_allclose(paths.std(axis=1), deviation, rtol=0.25)
 
