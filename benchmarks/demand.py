@@ -1,7 +1,6 @@
 """Demand with calendars and covariates: accuracy and CPU time beside Chronos-2 and LightGBM.
 
-Scores are saved in .benchmark_cache/, and the tables are made from all that is saved there.
-A peer that has saved scores runs again only when --models names it.
+The tables are made from all saved scores. A peer that has some runs only when --models names it.
 """
 
 import argparse
@@ -14,9 +13,9 @@ import torch
 from scipy.stats import gmean
 from threadpoolctl import threadpool_limits
 
+from benchmarks import scores
 from benchmarks.demand_data import TASKS, Window, lockdown_window, windows
 from benchmarks.demand_models import OURS, PEERS, VARIANTS
-from benchmarks.forecast_runs import CACHE
 from benchmarks.forecast_tables import TITLES
 from benchmarks.report import write_table
 from skreservoir.exceptions import UnseenValueWarning
@@ -34,29 +33,27 @@ def run(name: str, model: str) -> None:
     start = time.process_time()
     forecasts = [MODELS[model](window) for window in parts]
     seconds = time.process_time() - start
-    scores = pd.DataFrame(map(Window.scores, parts, forecasts)).mean()
-    scores["seconds"] = seconds
-    print(name, model, scores.round(3).to_dict(), flush=True)
-    _path(name, model).parent.mkdir(parents=True, exist_ok=True)
-    scores.to_json(_path(name, model))
+    found = pd.DataFrame(map(Window.scores, parts, forecasts)).mean()
+    # AutoETS runs in another process, whose time this clock does not see.
+    found = found if model == "ets" else pd.concat([found, pd.Series({"seconds": seconds})])
+    print(name, model, found.round(3).to_dict(), flush=True)
+    scores.save(f"{name}/{model}", found.to_dict(), of_peer=model in PEERS)
 
 
 def saved(score: str, models, names=TASKS) -> pd.DataFrame:
     """One score by task and model. A run that is missing is NaN."""
-
-    def read(name: str, model: str) -> float:
-        path = _path(name, model)
-        return pd.read_json(path, typ="series")[score] if path.exists() else np.nan
-
-    columns = {TITLES.get(model, model): [read(n, model) for n in names] for model in models}
+    columns = {
+        TITLES.get(model, model): [scores.score(f"{n}/{model}", score) for n in names]
+        for model in models
+    }
     return pd.DataFrame(columns, pd.Index([TASKS[name].title for name in names], name="Task"))
 
 
 def tables() -> dict[str, pd.DataFrame]:
-    accuracy = saved("MASE", [*OURS, *PEERS])
+    accuracy = saved("MASE", ["echo", "echo_off", "latent", *PEERS, "naive"])
     accuracy.loc["Geometric mean"] = gmean(accuracy)
 
-    banded = "echo", "latent", "chronos"
+    banded = "echo", "latent", "chronos", "ets"
     losses = saved("SQL", banded).map("{:.3f}".format).add_suffix(", SQL")
     coverage = saved("coverage", banded).map("{:.0%}".format).add_suffix(", coverage")
 
@@ -85,10 +82,6 @@ def lockdown() -> pd.DataFrame:
     return pd.DataFrame([errors]).map("{:,.0f}".format)
 
 
-def _path(name: str, model: str):
-    return CACHE / "demand" / f"{name}.{model}.json"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
@@ -100,7 +93,7 @@ def main() -> None:
     torch.set_num_threads(1)
     with threadpool_limits(1):
         for name in args.tasks:
-            unsaved = [model for model in PEERS if not _path(name, model).exists()]
+            unsaved = [model for model in PEERS if not scores.saved(f"{name}/{model}")]
             for model in [*OURS, *VARIANTS, *unsaved] if args.models is None else args.models:
                 run(name, model)
     packages = "pandas", "torch", "holidays", "chronos-forecasting", "lightgbm"

@@ -35,10 +35,11 @@ OURS = {
     "echo": echo_state,
     "echo_off": partial(echo_state, n_units=0),
     "latent": partial(forecaster, LatentODEForecaster),
+    "naive": seasonal_naive,
 }
 VARIANTS = {
     f"{name}={value:g}": partial(echo_state, **{name: value})
     for name, values in SETTINGS.items()
     for value in values
 }
-PEERS = {"chronos": chronos, "lightgbm": lightgbm, "ets": auto_ets, "naive": seasonal_naive}
+PEERS = {"chronos": chronos, "lightgbm": lightgbm, "ets": auto_ets}

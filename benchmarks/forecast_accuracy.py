@@ -1,7 +1,6 @@
 """Forecast accuracy with default settings, beside statsforecast and boosted trees.
 
-Forecasts are saved in .benchmark_cache/, and the tables are made from all that is saved there.
-A peer that has saved forecasts runs again only when --models names it.
+The tables are made from all saved scores. A peer that has some runs only when --models names it.
 """
 
 import argparse
@@ -35,7 +34,7 @@ def main() -> None:
                 print(f"{name} {model}: {time.perf_counter() - start:.1f} s")
 
     runs = [saved(name, model, False) for name in PLAN for model in PLAN[name]]
-    peers = ", ".join(sorted({each.version for each in runs if each and each.version}))
+    peers = ", ".join(sorted({each["version"] for each in runs if "version" in each}))
     for name, table in Tables(args.validation).all().items():
         if args.validation:
             print(table.to_string(index=False), end="\n\n")

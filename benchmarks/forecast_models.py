@@ -57,10 +57,8 @@ def series_by_series(make: Callable, cuts: list[Cut], levels: Levels) -> Forecas
 
 
 def seasonal_naive(cuts: list[Cut], levels: Levels) -> Forecasts:
-    """By rows, as the statistical peers count, so an absent day shifts the season."""
-    model = skreservoir.SeasonalNaiveForecaster(season_length=cuts[0].season)
-    means = [model.fit(None, y).forecast(cut.horizon) for cut in cuts for y in _arrays(cut)]
-    return Forecasts(np.concatenate(means))
+    make = partial(skreservoir.SeasonalNaiveForecaster, season_length=cuts[0].season)
+    return as_panel(make, cuts, levels)
 
 
 def gradient_boosting(recursive: bool, cuts: list[Cut], levels: Levels) -> Forecasts:
@@ -154,10 +152,10 @@ OURS = {
     "latent": partial(as_panel, latent_ode),
     "latent_each": partial(series_by_series, latent_ode),
     "latent_linear": partial(as_panel, partial(latent_ode, dynamics="linear")),
+    "naive": seasonal_naive,
 }
 
 PEERS = {
-    "naive": seasonal_naive,
     "chronos": chronos,
     "ets": partial(univariate_peer, "AutoETS", int),
     "theta": partial(univariate_peer, "AutoTheta", int),

@@ -1,7 +1,6 @@
 """Time to fit and forecast a panel on one thread, beside statsforecast.
 
-The peers' times are those saved with their forecasts in .benchmark_cache/, unless --time-peers
-is given.
+The peers' times are those saved with their scores, unless --time-peers is given.
 """
 
 import argparse
@@ -27,13 +26,13 @@ def race(model: str, time_peers: bool) -> pd.DataFrame:
         if time_peers or not saved(name, peer, validation=False):
             run(name, peer, validation=False)
         theirs = saved(name, peer, validation=False)
-        speed_up = theirs.seconds / seconds
+        speed_up = theirs["seconds"] / seconds
         rows.append(
             {
                 "Set": TITLES[name],
                 f"{TITLES[model]}, s": f"{seconds:.2f}",
-                "Peer": f"{TITLES[peer]} ({theirs.version})",
-                "Peer, s": f"{theirs.seconds:.1f}",
+                "Peer": f"{TITLES[peer]} ({theirs['version']})",
+                "Peer, s": f"{theirs['seconds']:.1f}",
                 "Speed-up": f"{speed_up:.1f}x",
             }
         )

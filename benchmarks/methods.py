@@ -43,9 +43,10 @@ def calls(model, X, y, X_next, y_next) -> Iterator[tuple[str, Callable[[], objec
     arguments = {
         **dict.fromkeys(["predict", "predict_proba", "predict_quantiles"], (asked,)),
         **dict.fromkeys(["transform", "latent_path"], (asked,)),
-        **dict.fromkeys(["forecast", "forecast_quantiles", "sample"], (HORIZON, asked)),
+        **dict.fromkeys(["forecast", "forecast_quantiles", "sample", "explain"], (HORIZON, asked)),
         "score": (asked, actual),
         "impute": (),
+        "future_frame": (HORIZON,),
         "update": (asked, actual) if ahead else (asked,),
         "partial_fit": (asked, actual),
         "fit_transform": (X, y),
@@ -53,8 +54,16 @@ def calls(model, X, y, X_next, y_next) -> Iterator[tuple[str, Callable[[], objec
     for name, values in arguments.items():
         if hasattr(model, name):
             own = copy.deepcopy if name == "fit_transform" else lambda model: model
-            own = copy.copy if name in ("update", "partial_fit") else own
+            own = shallow_copy if name in ("update", "partial_fit") else own
             yield name, lambda name=name, values=values, own=own: getattr(own(model), name)(*values)
+
+
+def shallow_copy(model):
+    """Estimators rebind their arrays, so a copy may share them."""
+    model = copy.copy(model)
+    if hasattr(model, "steps"):
+        model.steps = [(name, copy.copy(step)) for name, step in model.steps]
+    return model
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -72,7 +81,8 @@ def time_form(name: str, n_rows: int, form: str) -> dict[str, float]:
         X, y = X.to_numpy(), y.to_numpy()
     if "Pipeline" in form:
         scaler = StandardScaler().set_output(transform="pandas" if "pandas" in form else "default")
-        model = make_pipeline(scaler, model)
+        make = skreservoir.make_forecast_pipeline if hasattr(model, "forecast") else make_pipeline
+        model = make(scaler, model)
     train = X[:n_rows], y[:n_rows]
     times = {"fit": seconds(lambda: model.fit(*train))}
     return times | {

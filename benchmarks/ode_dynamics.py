@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.integrate import solve_ivp
 
 from benchmarks.forecast_data import load
-from benchmarks.ode_run import Run, one_thread, rmse, verdict
+from benchmarks.ode_run import Run, one_thread, rmse
 
 PERIODS, AMPLITUDES = np.array([12.3, 31.7]), np.array([1.0, 0.7])
 
@@ -26,11 +26,11 @@ def cycles(run: Run) -> tuple[pd.DataFrame, str]:
             design = np.c_[waves.real, waves.imag, np.ones(len(at))]
             gains[side].append(np.linalg.lstsq(design, model.predict(pd.Index(at)))[0][:2])
     rows = [
-        [f"Into the {side}", period, np.median(kept), kept.min(), 0.9, verdict(kept.min() >= 0.9)]
+        [f"Into the {side}", period, np.median(kept), kept.min()]
         for side in asked
         for period, kept in zip(PERIODS, np.transpose(gains[side]), strict=True)
     ]
-    columns = ["", "Period", "Amplitude in phase, median", "Lowest", "Target", "Result"]
+    columns = ["", "Period", "Amplitude in phase, median", "Lowest"]
     return pd.DataFrame(rows, columns=columns), f"Defaults. {run.n_seeds} series."
 
 

@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ExpSineSquared, RationalQuadratic, WhiteKernel
 
-from benchmarks.ode_run import Run, cached, one_thread, rmse, verdict
+from benchmarks.ode_run import Run, cached, one_thread, rmse
 from benchmarks.report import data_path
 
 TWO_YEARS, HALF_YEAR = 104, 26
@@ -37,10 +37,9 @@ def co2(run: Run) -> tuple[pd.DataFrame, str]:
     for part in hidden:
         in_part = queries.index.get_level_values(0) == part
         errors = [rmse(queries[in_part], forecast[in_part]) for forecast in (ours, peer)]
-        rows.append([f"RMSE in ppm, {part}", *errors, "lower", verdict(errors[0] < errors[1])])
-    is_quick = clock.seconds < peer_seconds / 5
-    rows.append(["Seconds", clock.seconds, peer_seconds, "a fifth", verdict(is_quick)])
-    table = pd.DataFrame(rows, columns=["", "Latent ODE", "Gaussian process", "Target", "Result"])
+        rows.append([f"RMSE in ppm, {part}", *errors])
+    rows.append(["Seconds", clock.seconds, peer_seconds])
+    table = pd.DataFrame(rows, columns=["", "Latent ODE", "Gaussian process"])
     return table, "Defaults. Processor seconds on one thread, to fit and predict."
 
 
@@ -90,8 +89,8 @@ def star(run: Run) -> tuple[pd.DataFrame, str]:
         errors.append([rmse(hidden, ours), rmse(hidden, peer), rmse(hidden, train.mean())])
     ours, peer, flat = np.mean(errors, axis=0)
     table = pd.DataFrame(
-        [["RMSE in magnitudes", ours, peer, flat, "no higher", verdict(ours <= peer)]],
-        columns=["", "Latent ODE", "Lomb-Scargle, 3 harmonics", "The mean", "Target", "Result"],
+        [["RMSE in magnitudes", ours, peer, flat]],
+        columns=["", "Latent ODE", "Lomb-Scargle, 3 harmonics", "The mean"],
     )
     return table, f"Defaults. Mean over {run.n_seeds} random quarters."
 

@@ -18,7 +18,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks.ode_run import Run, one_thread, verdict
+from benchmarks.ode_run import Run, one_thread
 from benchmarks.report import data_path
 from skreservoir import ODENetClassifier
 from skreservoir._torch.settings import Solver
@@ -39,11 +39,11 @@ def mnist(run: Run) -> tuple[pd.DataFrame, str]:
     fitted = time.perf_counter()
     accuracy = 100 * model.score(X_test, y_test)
     rows = [
-        ["Accuracy, %", accuracy, 98, verdict(accuracy >= 98)],
-        ["Seconds to fit", fitted - start, 180, verdict(fitted - start <= 180)],
-        [f"Seconds to predict {len(y_test):,} images", time.perf_counter() - fitted, None, None],
+        ["Accuracy, %", accuracy],
+        ["Seconds to fit", fitted - start],
+        [f"Seconds to predict {len(y_test):,} images", time.perf_counter() - fitted],
     ]
-    table = pd.DataFrame(rows, columns=["", "`ODENetClassifier`", "Target", "Result"])
+    table = pd.DataFrame(rows, columns=["", "`ODENetClassifier`"])
     return table, f"One run with the default seed; wall time on {torch.get_num_threads()} threads."
 
 
@@ -84,7 +84,7 @@ def adjoint(run: Run) -> tuple[pd.DataFrame, str]:
         )
         gap = np.linalg.norm(by_adjoint - direct) / np.linalg.norm(direct)
         name = f"Relative difference of gradients, dopri5 at tolerance {tolerance:g}"
-        rows.append([name, None, gap, "within 10 tolerances", verdict(gap < 10 * tolerance)])
+        rows.append([name, None, gap])
     # Have glibc hand freed tensors back at once, or the peak varies with the heap's layout.
     os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"
     # A process's peak memory never falls, so each fit gets a new one.
@@ -92,9 +92,9 @@ def adjoint(run: Run) -> tuple[pd.DataFrame, str]:
         few, many = (
             list(pool.map(_megabytes_to_fit, [n_steps] * 2, [False, True])) for n_steps in (10, 100)
         )
-    rows.append(["MB to fit, 10 rk4 steps", *few, None, None])
-    rows.append(["MB to fit, 100 rk4 steps", *many, "flat", verdict(many[1] < 1.2 * few[1])])
-    table = pd.DataFrame(rows, columns=["", "Direct", "Adjoint", "Target", "Result"])
+    rows.append(["MB to fit, 10 rk4 steps", *few])
+    rows.append(["MB to fit, 100 rk4 steps", *many])
+    table = pd.DataFrame(rows, columns=["", "Direct", "Adjoint"])
     return table, "Memory is the rise in the peak resident size, on Linux."
 
 

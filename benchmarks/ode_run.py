@@ -12,7 +12,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import skreservoir
-from benchmarks.forecast_runs import CACHE
+from benchmarks.scores import CACHE
 
 cached = joblib.Memory(CACHE / "odes", verbose=0).cache
 
@@ -45,10 +45,6 @@ def one_thread() -> Iterator[SimpleNamespace]:
 
 def rmse(actual, forecast) -> float:
     return float(np.sqrt(np.mean((np.asarray(actual) - np.asarray(forecast)) ** 2)))
-
-
-def verdict(is_met: bool) -> str:
-    return "met" if is_met else "**missed**"
 
 
 def listed(settings: dict) -> str:

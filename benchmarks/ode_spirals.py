@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 import skreservoir
-from benchmarks.ode_run import Run, cached, listed, one_thread, rmse
+from benchmarks import scores
+from benchmarks.ode_run import Run, listed, one_thread, rmse
 from skreservoir.datasets import make_spirals
 
 TEXTBOOK = {
@@ -28,8 +29,10 @@ TEXTBOOK = {
 def spirals(run: Run) -> tuple[pd.DataFrame, str]:
     rows = []
     if run.peers:
-        error, _ = cached(_trial)(TEXTBOOK, 100, 0, False)
-        rows.append(["Textbook", 100, error, None, _textbook_seconds()])
+        if not (textbook := scores.saved("spirals/textbook")):
+            textbook = {"RMSE": _trial(TEXTBOOK, 100, 0, False)[0], "seconds": _textbook_seconds()}
+            scores.save("spirals/textbook", textbook, of_peer=True)
+        rows.append(["Textbook", 100, textbook["RMSE"], None, textbook["seconds"]])
     for n_observed in (30, 50, 100):
         trials = [
             _trial(run.changes, n_observed, seed, run.validation) for seed in range(run.n_seeds)
@@ -57,8 +60,6 @@ def _textbook_seconds() -> float:
 
 
 def _trial(settings: dict, n_observed: int, seed: int, validation: bool) -> tuple[float, float]:
-    from skreservoir import LatentODEForecaster
-
     train = make_spirals(1000, n_observed=n_observed, random_state=seed)
     new_seed = seed + (2000 if validation else 1000)
     new = make_spirals(500, n_observed=n_observed, last_start=300, random_state=new_seed)
@@ -67,5 +68,7 @@ def _trial(settings: dict, n_observed: int, seed: int, validation: bool) -> tupl
         for frame in (new.target, new.future)
     )
     with one_thread() as clock:
-        model = LatentODEForecaster(**settings, random_state=seed).fit(train.data, train.target)
+        model = skreservoir.LatentODEForecaster(**settings, random_state=seed).fit(
+            train.data, train.target
+        )
     return rmse(future, model.update(seen.index, seen).predict(future.index)), clock.seconds

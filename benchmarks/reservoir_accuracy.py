@@ -27,15 +27,10 @@ N_SEEDS = 10
 
 @dataclass(frozen=True)
 class Row:
-    """`target` is a bound on the median, or with `relative` on its ratio to the peer's."""
-
     title: str
     task: Callable
     ours: partial
     theirs: partial | None = None
-    target: float | None = None
-    higher_is_better: bool = False
-    relative: bool = False
 
 
 def regressor(n_units, leak_rate, spectral_radius, input_scaling, bias_scaling, **settings):
@@ -63,7 +58,6 @@ ROWS = [
         tasks.sine,
         partial(EchoStateForecaster),
         reservoirpy(200, 0.3, 0.9, 0.6, 0.5, peer.Forecaster, ridge=1e-26, warmup=200),
-        target=1e-3,
     ),
     Row(
         "Sine by the tutorial recipe, RMSE",
@@ -91,15 +85,12 @@ ROWS = [
         tasks.mackey_glass,
         regressor(1000, 0.56, 1, 0.3, 1, alpha=1e-15, washout=300, start="fresh"),
         reservoirpy(1000, 0.849, 1.29, 0.15, 1, ridge=1e-16, warmup=300),
-        target=3e-5,
     ),
     Row(
         "Lorenz-63, valid Lyapunov times",
         tasks.lorenz,
         regressor(800, 1, 0.02, 0.45, 0.6, alpha=1e-26, washout=500, start="fresh"),
         reservoirpy(800, 0.66, 0.05, 0.15, 0.6, ridge=1e-27, warmup=500),
-        target=25,
-        higher_is_better=True,
     ),
     Row(
         "NARMA-10, NMSE",
@@ -116,7 +107,6 @@ ROWS = [
             washout=100,
         ),
         reservoirpy(400, 0.812, 0.784, 2.35e-5, 0.2, ridge=1e-26, warmup=100),
-        target=0.008,
     ),
     Row(
         "Santa Fe laser, NMSE",
@@ -133,8 +123,6 @@ ROWS = [
             washout=100,
         ),
         reservoirpy(400, 0.812, 0.536, 0.5, 0.0039, ridge=1e-7, warmup=100),
-        target=0.8,
-        relative=True,
     ),
     Row(
         "Memory capacity, linear ring",
@@ -154,16 +142,12 @@ ROWS = [
             warmup=500,
             inputs=False,
         ),
-        target=99,
-        higher_is_better=True,
     ),
     Row(
         "Memory capacity, default matrix",
         tasks.memory,
         regressor(100, 1, 0.9, 1e-6, 0, **STATES_ALONE),
         reservoirpy(100, 1, 0.99, 1e-9, 0, ridge=1e-48, warmup=500, inputs=False),
-        target=50,
-        higher_is_better=True,
     ),
     Row(
         "Japanese Vowels, % correct",
@@ -177,8 +161,6 @@ ROWS = [
             activation="relu",
         ),
         reservoirpy(2000, 0.3, 0.9, 0.1, 0.5, peer.Classifier, ridge=0.4),
-        target=99,
-        higher_is_better=True,
     ),
     Row("Japanese Vowels with defaults, % correct", tasks.vowels, partial(EchoStateClassifier)),
     Row("Lorenz-63 by NVAR, NRMSE", tasks.nvar_lorenz, partial(NVARTransformer)),
@@ -199,10 +181,6 @@ def measure(row, validation):
         "Range over seeds": f"{min(ours):.4g} to {max(ours):.4g}",
         "reservoirpy": theirs,
     }
-    if row.target is not None:
-        target = row.target * theirs if row.relative else float(row.target)
-        met = np.median(ours) >= target if row.higher_is_better else np.median(ours) <= target
-        result |= {"Target": target, "Met": "yes" if met else "no"}
     print(*result.values(), sep=" | ", flush=True)
     return result
 

@@ -6,6 +6,7 @@ python -m benchmarks.scale [--series 10000 100000] [--jobs 2]
 import argparse
 import resource
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
@@ -13,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.report import write_table
-from skreservoir import EchoStateForecaster, SeasonalNaiveForecaster
+from skreservoir import EchoStateForecaster
 
 N_DAYS, HORIZON = 730, 28
 _BLOCK = 1000
@@ -39,27 +40,26 @@ def make_panel(n_series: int) -> tuple[pd.Series, np.ndarray]:
 def measure(n_series: int, n_jobs: int) -> dict[str, object]:
     """To be run in a fresh process, whose peak memory then belongs to this panel alone."""
     small, _ = make_panel(10)
-    EchoStateForecaster().fit(small.index, small).forecast(HORIZON)
+    EchoStateForecaster().fit(small.index, small).explain(HORIZON)
     y, future = make_panel(n_series)
-    start = time.perf_counter()
-    model = EchoStateForecaster(n_jobs=n_jobs).fit(y.index, y)
-    fitted = time.perf_counter()
-    forecast = model.forecast(HORIZON).to_numpy().reshape(future.shape)
-    seconds = time.perf_counter() - start
-    gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    model, row = EchoStateForecaster(n_jobs=n_jobs), {"Series": f"{n_series:,}"}
 
-    naive = SeasonalNaiveForecaster().fit(y.index, y).forecast(HORIZON)
-    naive = naive.to_numpy().reshape(future.shape)
-    return {
-        "Series": f"{n_series:,}",
-        "Fit, s": round(fitted - start, 1),
-        "Forecast, s": round(seconds - (fitted - start), 1),
-        "Milliseconds a series": round(1000 * seconds / n_series, 2),
-        "Peak memory, GB": round(gigabytes, 2),
-        "MAE over seasonal naive's": round(
-            np.abs(forecast - future).mean() / np.abs(naive - future).mean(), 3
-        ),
-    }
+    def timed(column: str, work: Callable[[], object]):
+        start = time.perf_counter()
+        result = work()
+        row[column] = round(time.perf_counter() - start, 1)
+        return result
+
+    timed("Fit, s", lambda: model.fit(y.index, y))
+    forecast = timed("Forecast, s", lambda: model.forecast(HORIZON))
+    row["Peak memory, GB"] = round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 976_562, 2)
+    night = pd.Series(future[:, 0], forecast.index[::HORIZON])
+    timed("Update and forecast, s", lambda: model.update(night.index, night).forecast(HORIZON))
+    timed("Explain, s", lambda: model.explain(HORIZON))
+
+    naive = np.tile(y.to_numpy().reshape(n_series, N_DAYS)[:, -7:], HORIZON // 7)
+    errors = (np.abs(np.ravel(each) - future.ravel()).mean() for each in (forecast, naive))
+    return row | {"MAE over seasonal naive's": round(np.divide(*errors), 3)}
 
 
 def main() -> None:
