@@ -1,5 +1,6 @@
 """What the library is for: tune in a Pipeline, forecast daily demand, and beat the baselines."""
 
+import re
 from functools import partial
 
 import matplotlib.pyplot as plt
@@ -9,7 +10,7 @@ import pytest
 from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
 
 from benchmarks.forecast_data import load
-from examples import daily_demand
+from examples import daily_demand, order_plan
 from skreservoir import EchoStateForecaster, LatentODEForecaster, SeasonalNaiveForecaster, datasets
 from skreservoir.model_selection import backtest
 
@@ -75,3 +76,11 @@ def test_the_demo_prints_its_errors_and_saves_its_picture(tmp_path, monkeypatch,
     assert errors.idxmax() == "Seasonal naive"
     assert f"{errors['Latent ODE']:.1f}" in capsys.readouterr().out
     assert plt.imread("demo.png").std() > 0
+
+
+def test_the_worked_example_runs_from_a_table_to_an_order(tmp_path, capsys):
+    plt.switch_backend("agg")
+    order_plan.main(tmp_path / "parts.png")
+    naive, ours = map(float, re.findall(r"WAPE ([\d.]+)%", capsys.readouterr().out))
+    assert ours < naive / 2
+    assert (tmp_path / "parts.png").exists()

@@ -89,6 +89,11 @@ class EchoStateClassifier(ClassifierMixin, Estimator):
         Channels of each sequence.
     n_features_in_ : int
         Steps if X was a 2-D array, and else channels.
+
+    References
+    ----------
+    Bianchi, Scardapane, Løkse & Jenssen (2020). Reservoir computing approaches for representation
+    and classification of multivariate time series. IEEE TNNLS.
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {

@@ -47,6 +47,11 @@ class NVARTransformer(SequenceTransformer):
     feature_names_in_ : ndarray of shape (n_features,)
         Only when X has column names that are all strings.
 
+    References
+    ----------
+    Gauthier, Bollt, Griffith & Barbosa (2021). Next generation reservoir computing. Nature
+    Communications 12.
+
     Examples
     --------
     >>> from skreservoir import NVARTransformer

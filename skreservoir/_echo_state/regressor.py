@@ -133,6 +133,14 @@ class EchoStateRegressor(BaseEchoStateRegressor):
     EchoStateRegressorCV : Searches a grid of your own, with any splitter and metric.
     EchoStateForecaster : Forecasts a series from its own past.
 
+    References
+    ----------
+    Jaeger, Lukoševičius, Popovici & Siewert (2007). Optimization and applications of echo state
+    networks with leaky-integrator neurons. Neural Networks 20(3).
+
+    Lukoševičius (2012). A practical guide to applying echo state networks. In Neural Networks:
+    Tricks of the Trade. Springer.
+
     Examples
     --------
     >>> import numpy as np

@@ -82,6 +82,11 @@ forgetting, solver, start, random_state
     coef_, intercept_, alpha_, states_, n_features_in_, feature_names_in_
         As in :class:`EchoStateRegressor`.
 
+    References
+    ----------
+    Lukoševičius (2012). A practical guide to applying echo state networks. In Neural Networks:
+    Tricks of the Trade. Springer.
+
     Examples
     --------
     >>> import numpy as np

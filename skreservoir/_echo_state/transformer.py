@@ -184,6 +184,11 @@ class ReservoirTransformer(SequenceTransformer):
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only when X has column names that are all strings.
+
+    References
+    ----------
+    Jaeger, Lukoševičius, Popovici & Siewert (2007). Optimization and applications of echo state
+    networks with leaky-integrator neurons. Neural Networks 20(3).
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {

@@ -87,6 +87,10 @@ class ODENetClassifier(ClassifierMixin, Estimator):
     feature_names_in_ : ndarray of shape (n_features,)
         Only if X has names that are all strings.
 
+    References
+    ----------
+    Chen, Rubanova, Bettencourt & Duvenaud (2018). Neural ordinary differential equations. NeurIPS.
+
     Examples
     --------
     >>> from sklearn.datasets import make_circles
