@@ -24,8 +24,8 @@ from skreservoir._typing import Floats
 class NVARTransformer(SequenceTransformer):
     """Nonlinear vector autoregression: the latest rows, and the products of their values.
 
-    These are the features of Gauthier, Bollt, Griffith and Barbosa, "Next generation reservoir
-    computing" (2021), less the constant, which is the readout's intercept. Inputs are not scaled.
+    These are the features of Gauthier et al. (2021), less the constant, which is the readout's
+    intercept. Inputs are not scaled.
 
     Rows are consecutive time steps, and `transform` continues from the rows of training. Before
     a sequence's first row, that row is taken to have repeated.
