@@ -46,9 +46,13 @@ class Scenarios:
     def of(cls, history: History, query: Panel, seasons: tuple[float, ...]) -> Scenarios:
         usual = usual_values(history, query)
         differs = (query.by_row(usual) != query.X).any(axis=0)
-        lacking = ~np.eye(len(differs), dtype=bool)[differs & (differs.sum() > 1)]
-        keeps = np.vstack([~differs, *lacking, *[np.ones_like(differs)] * int(differs.any())])
-        return cls(int(query.lengths.max()), usual, keeps, seasons)
+        keeps = [~differs]
+        # Where only one column differs, the first scenario is already the one that lacks it.
+        if differs.sum() > 1:
+            keeps.extend(~np.eye(len(differs), dtype=bool)[differs])
+        if differs.any():
+            keeps.append(np.ones_like(differs))
+        return cls(int(query.lengths.max()), usual, np.array(keeps), seasons)
 
     def select(self, series: Ints) -> Scenarios:
         return replace(self, usual=self.usual[series])
@@ -115,7 +119,9 @@ def named_parts(
     means = [each[is_asked] for each in _averages(components.stages[0], query, scenarios.seasons)]
     steps = np.diff(stages[: len(stages) - n_scenarios + 1], axis=0)
     seasons = dict(zip(scenarios.seasons, -np.diff(means, axis=0), strict=True))
-    seasons |= zip(components.seasons, steps, strict=False)
+    # A season can be in both: a series with no observation has its donors' in every stage.
+    for length, step in zip(components.seasons, steps[:n_seasons], strict=True):
+        seasons[length] = seasons.get(length, 0) + step
     level = means[-1] if components.level is None else components.level[is_asked]
     level = np.where(np.isnan(level), means[-1], level)
 
@@ -189,9 +195,9 @@ def _averages(values: Floats, query: Panel, seasons: tuple[float, ...]) -> Itera
     yield values
     if not seasons:
         return
-    means = values.reshape(-1, query.lengths.max(), values.shape[1])
-    for length in seasons:
-        cycle = max(longer for longer in seasons if longer % length == 0)
+    cycles = [max(longer for longer in seasons if longer % length == 0) for length in seasons]
+    means, is_row = _at_every_step(values, query, round(cycles[0]))
+    for length, cycle in zip(seasons, cycles, strict=True):
         sums = np.cumsum(np.pad(means, ((0, 0), (1, 0), (0, 0))), axis=1)
         growth = np.diff(_between(sums, cycle * np.arange(3.0)), n=2, axis=1) / cycle
         starts = np.arange(means.shape[1]) + 0.5 - length / 2
@@ -199,7 +205,25 @@ def _averages(values: Floats, query: Panel, seasons: tuple[float, ...]) -> Itera
         starts += cycle * is_early
         means = (_between(sums, starts + length) - _between(sums, starts)) / length
         means -= growth * is_early[:, None]
-        yield means.reshape(values.shape)
+        yield means[is_row]
+
+
+def _at_every_step(values: Floats, query: Panel, cycle: int) -> tuple[Floats, Bools]:
+    """`values` in the shape (n_asked_series, n_steps, n_targets), and which steps are rows.
+
+    A calendar may skip its holidays. Those take the nearest value at their place in the `cycle`.
+    """
+    time = query.time.reshape(-1, query.lengths.max())
+    steps = np.rint(time - time[:, :1]).astype(np.int64)
+    is_row = np.zeros((len(steps), steps.max() + 1), bool)
+    np.put_along_axis(is_row, steps, True, axis=1)
+    filled = np.empty((*is_row.shape, values.shape[1]))
+    filled[is_row] = values
+    for series, step in np.argwhere(~is_row):
+        distances = np.abs(steps[series] - step)
+        nearest = np.lexsort((distances, distances % cycle > 0))[0]
+        filled[series, step] = filled[series, steps[series, nearest]]
+    return filled, is_row
 
 
 def _between(values: Floats, places: Floats) -> Floats:

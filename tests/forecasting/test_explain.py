@@ -128,6 +128,16 @@ def test_hours_and_days_are_told_apart():
     assert_allclose(parts["season_168"], week[-48:], atol=1.5)
 
 
+def test_holidays_that_the_calendar_skips_leave_the_level_steady(kind):
+    days = pd.date_range("2024", "2024-05-17", freq=pd.offsets.CDay(holidays=["2024-05-27"]))
+    week = np.array([50, 0, 0, 0, -50])
+    y = noisy(pd.Series(100 + week[days.day_of_week], days), noise=0.01)
+    parts = kind().fit(None, y).explain(10)
+    assert pd.Timestamp("2024-05-27") not in parts.index
+    assert_allclose(parts["level"], 100, atol=1)
+    assert_allclose(parts["season_5"], week[parts.index.day_of_week], atol=1)
+
+
 def test_a_passing_disturbance_is_dynamics():
     rng, errors = np.random.default_rng(0), np.zeros(400)
     for t in range(1, 400):

@@ -121,6 +121,7 @@ def test_a_series_with_no_observation_borrows_from_the_others():
     model = SeasonalNaiveForecaster(series_columns="store").fit(X, y.mask(X["store"] == "a"))
     assert (model.forecast_quantiles(3, series="a").diff(axis=1).iloc[:, 1:] > 0).all(axis=None)
     assert np.isfinite(model.sample(3, n_paths=5)).all(axis=None)
+    assert_allclose(model.explain(9).sum(axis=1), model.forecast(9))
 
 
 def test_it_stands_beside_another_forecaster_in_a_backtest():
