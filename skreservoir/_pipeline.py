@@ -298,10 +298,14 @@ class ForecastPipeline(Pipeline, Estimator):
         return X
 
     def _ahead(self, horizon: int, X: Any, series: Any) -> Any:
-        if X is None and self._inputs is not None and self._inputs.dtypes is not None:
-            # The steps may need no more than the times, the keys and the static columns.
-            X = self._inputs.labels_in(self[-1].future_frame(horizon, series=series))
+        X = self._next_labels(horizon, series) if X is None else X
         return None if X is None else self._final_rows(X)
+
+    def _next_labels(self, horizon: int, series: Any) -> pd.DataFrame | None:
+        """The keys and the times ahead, from which the steps may derive all regressors."""
+        if self._inputs is None or self._inputs.dtypes is None:
+            return None
+        return self._inputs.labels_in(self[-1].future_frame(horizon, series=series))
 
     def _prepared(self, X: Any, is_query: bool) -> tuple[Pipeline, Any]:
         """The steps for this call, and X with the columns that it may leave out.

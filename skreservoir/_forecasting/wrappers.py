@@ -18,18 +18,21 @@ from skreservoir._time.axis import as_pandas, is_time_index
 from skreservoir._typing import Floats, Ints
 
 
-def last_step(estimator: Any, X: Any = None) -> tuple[Any, Any]:
-    """The estimator inside any searches and Pipelines, and X as it arrives there."""
+def last_step(estimator: Any, X: Any = None, until: str | None = None) -> tuple[Any, Any]:
+    """The estimator inside any searches and Pipelines, and X as it arrives there.
+
+    A Pipeline that has the method `until` is not entered.
+    """
     if isinstance(estimator, FrozenEstimator):
-        return last_step(estimator.estimator, X)
+        return last_step(estimator.estimator, X, until)
     if _is_search(estimator):
-        return last_step(estimator.best_estimator_, X)
-    if isinstance(estimator, Pipeline):
+        return last_step(estimator.best_estimator_, X, until)
+    if isinstance(estimator, Pipeline) and not (until and hasattr(estimator, until)):
         if X is not None and hasattr(estimator, "_final_rows"):  # A ForecastPipeline.
-            return last_step(estimator[-1], estimator._final_rows(X))
+            return last_step(estimator[-1], estimator._final_rows(X), until)
         for step in () if X is None else _transformers(estimator):
             X = step.transform(X)
-        return last_step(estimator[-1], X)
+        return last_step(estimator[-1], X, until)
     return estimator, X
 
 

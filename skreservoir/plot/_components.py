@@ -68,7 +68,7 @@ class ComponentsDisplay:
         -------
         ComponentsDisplay
         """
-        model, X = wrappers.last_step(estimator, X)
+        model, X = wrappers.last_step(estimator, X, until="explain")
         if not hasattr(model, "explain"):
             raise ValueError(f"{type(model).__name__} has no explain. Pass a forecaster.")
         parts = model.explain(horizon, X, series=None if series is None else [series])
@@ -156,10 +156,10 @@ def _visible(parts: pd.DataFrame) -> tuple[pd.DataFrame, list[Hashable]]:
     return shown, hidden.tolist()
 
 
-def _limits(values: pd.Series, swing: float) -> tuple[float, float]:
+def _limits(values: pd.Series, forecast_range: float) -> tuple[float, float]:
     """Around 0, and far enough apart for two ticks."""
     low, high = min(values.min(), 0), max(values.max(), 0)
-    margin = max(0.08 * (high - low), (0.25 * swing - (high - low)) / 2)
+    margin = max(0.08 * (high - low), (0.25 * forecast_range - (high - low)) / 2)
     return low - margin, high + margin
 
 

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from skreservoir._data import queries
 from skreservoir._data.columns import KNOWN
 from skreservoir._data.queries import Query
+from skreservoir._forecasting import wrappers
 from skreservoir._forecasting.base import BaseForecaster, holiday_regions
 from skreservoir._forecasting.components import usual_values
 from skreservoir._time import dates
@@ -62,7 +63,8 @@ class EffectDisplay:
         Parameters
         ----------
         estimator : forecaster
-            It may be the last step of a Pipeline, or the best estimator of a search.
+            It may be the last step of a Pipeline, or the best estimator of a search. Of a
+            hierarchy, the forecaster of its items is drawn.
         feature : label, optional
             A regressor that is known ahead, as the forecaster itself sees it. The display is of
             the mean forecast over the next short season, with each value held throughout. By
@@ -76,7 +78,7 @@ class EffectDisplay:
         -------
         EffectDisplay
         """
-        model = _reading.forecaster_in(estimator)[0]
+        model = _reading.forecaster_in(wrappers.inner_forecaster(estimator)[0])[0]
         history, position = model.history_, 0
         names, ids = history.targets.names or range(history.targets.n_targets), history.timeline.ids
         target = _reading.choose(target, list(names), "target")

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from skreservoir._data.queries import require_regressors
 from skreservoir._forecasting import wrappers
 from skreservoir._forecasting.base import BaseForecaster, quantile_levels
+from skreservoir._pipeline import ForecastPipeline
 from skreservoir._time.axis import Axis, is_time_index
 from skreservoir._time.calendar import GRID_TOLERANCE
 from skreservoir.plot import _reading, _style
@@ -86,11 +87,12 @@ class ForecastDisplay:
         ForecastDisplay
         """
         is_horizon = isinstance(X, Integral)
-        model, rows = _reading.forecaster_in(estimator, None if is_horizon else X)
+        given = _next_labels(estimator, X) if is_horizon else X
+        model, rows = _reading.forecaster_in(estimator, given)
         history = model.history_
         ids, targets = history.timeline.ids, history.targets
         if is_horizon:
-            query = model._future(X, None, None)
+            query = model._future(X, rows, None)
         else:
             query = model._given_rows(wrappers.with_times(rows, _index(X, y)))
             require_regressors(query)
@@ -189,6 +191,12 @@ class ForecastDisplay:
         _style.label_time_axis(ax, forecast.index)
         _style.tidy(ax)
         return self
+
+
+def _next_labels(estimator: Any, horizon: int) -> pd.DataFrame | None:
+    """The X that the steps of a ForecastPipeline get if its ``forecast`` is given none."""
+    outer = wrappers.last_step(estimator, until="forecast")[0]
+    return outer._next_labels(horizon, None) if isinstance(outer, ForecastPipeline) else None
 
 
 def _index(*data: Any) -> pd.Index | None:

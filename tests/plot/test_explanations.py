@@ -3,9 +3,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
+from sklearn.preprocessing import FunctionTransformer
 
-from skreservoir import EchoStateForecaster, datasets
-from skreservoir.plot import ComponentsDisplay, EffectDisplay
+from skreservoir import (
+    EchoStateForecaster,
+    HierarchicalForecaster,
+    datasets,
+    make_forecast_pipeline,
+)
+from skreservoir.plot import ComponentsDisplay, EffectDisplay, ForecastDisplay
 
 
 @pytest.fixture(scope="module")
@@ -68,3 +75,21 @@ def test_what_cannot_be_drawn_is_named(model):
     y = pd.Series(np.random.default_rng(0).normal(100, 1, 60), pd.date_range("2024", periods=60))
     with pytest.raises(ValueError, match="no event"):
         EffectDisplay.from_estimator(EchoStateForecaster().fit(y.index, y))
+
+
+def test_a_horizon_alone_passes_through_steps_that_derive_regressors_from_dates():
+    y = datasets.make_daily_demand(90).target
+    step = FunctionTransformer(lambda X: X.assign(payday=X.index.day < 4))
+    pipeline = make_forecast_pipeline(step, EchoStateForecaster(n_units=0))
+    search = GridSearchCV(pipeline, {}, cv=TimeSeriesSplit(2, test_size=7)).fit(y.index, y)
+    best = search.best_estimator_
+    assert_allclose(ComponentsDisplay.from_estimator(search, 5).parts, best.explain(5))
+    assert_allclose(ForecastDisplay.from_estimator(search, 5).forecast, best.forecast(5))
+
+
+def test_the_effects_of_a_hierarchy_are_those_on_its_items():
+    table = datasets.make_store_sales(90).query("store == 'Bonn'").drop(columns="store")
+    model = HierarchicalForecaster(EchoStateForecaster(n_units=0, series_columns="item"))
+    model.fit(table.drop(columns="sales"), table["sales"])
+    whole, items = (EffectDisplay.from_estimator(m, "price") for m in (model, model.estimator_))
+    assert_allclose(whole.effects, items.effects)
