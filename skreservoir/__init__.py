@@ -9,9 +9,9 @@ from skreservoir._echo_state.regressor_cv import EchoStateRegressorCV
 from skreservoir._echo_state.transformer import ReservoirTransformer
 from skreservoir._hierarchy.estimator import HierarchicalForecaster
 from skreservoir._latent_ode.forecaster import LatentODEForecaster
-from skreservoir._naive import SeasonalNaiveForecaster
+from skreservoir._naive.estimator import SeasonalNaiveForecaster
 from skreservoir._ode_net.classifier import ODENetClassifier
-from skreservoir._pipeline import ForecastPipeline, make_forecast_pipeline
+from skreservoir._pipeline.estimator import ForecastPipeline, make_forecast_pipeline
 
 __all__ = [
     "EchoStateClassifier",

@@ -1,1 +1,1 @@
-"""What the forecasters share: panels, seasons, scaling and calibrated uncertainty."""
+"""What the forecasters share: their methods, backtests, calibration, paths and components."""

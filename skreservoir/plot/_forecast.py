@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from skreservoir._data.queries import require_regressors
 from skreservoir._forecasting import wrappers
 from skreservoir._forecasting.base import BaseForecaster, quantile_levels
-from skreservoir._pipeline import ForecastPipeline
+from skreservoir._pipeline.estimator import ForecastPipeline
 from skreservoir._time.axis import Axis, is_time_index
 from skreservoir._time.calendar import GRID_TOLERANCE
 from skreservoir.plot import _reading, _style

@@ -18,8 +18,8 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.metaestimators import available_if
 
 from skreservoir._forecasting import wrappers
-from skreservoir._forecasting.branches import branches, output_names, passed_through
-from skreservoir._forecasting.inputs import Inputs
+from skreservoir._pipeline.branches import branches, output_names, passed_through
+from skreservoir._pipeline.inputs import PipelineInputs
 from skreservoir._time.axis import MISALIGNED, as_pandas
 
 
@@ -36,12 +36,12 @@ class Call:
     """
 
     keys: pd.DataFrame
-    inputs: Inputs
+    inputs: PipelineInputs
     is_fit: bool = False
     probe: pd.DataFrame | None = None
 
     @classmethod
-    def of(cls, X: pd.DataFrame, inputs: Inputs, is_fit: bool = False) -> Call:
+    def of(cls, X: pd.DataFrame, inputs: PipelineInputs, is_fit: bool = False) -> Call:
         return cls(X[[name for name in inputs.carried if name in X]], inputs, is_fit)
 
     def sequence_index(self) -> pd.Index:

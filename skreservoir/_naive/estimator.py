@@ -14,8 +14,8 @@ from skreservoir._data.panel import Panel
 from skreservoir._data.queries import Query
 from skreservoir._forecasting.base import BaseForecaster
 from skreservoir._forecasting.model import Context, Model
-from skreservoir._forecasting.seasonal_walk import SeasonalWalk
 from skreservoir._limits import MAX_SERIES_STEPS
+from skreservoir._naive.seasonal_walk import SeasonalWalk
 from skreservoir._typing import Floats
 
 

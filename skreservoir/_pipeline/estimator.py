@@ -17,8 +17,8 @@ from sklearn.utils.validation import check_is_fitted
 from skreservoir._base import Estimator
 from skreservoir._forecasting import wrappers
 from skreservoir._forecasting.base import DEFAULT_QUANTILES
-from skreservoir._forecasting.inputs import Inputs, Roles
-from skreservoir._forecasting.steps import Call, IndexedStep
+from skreservoir._pipeline.inputs import PipelineInputs, Roles
+from skreservoir._pipeline.steps import Call, IndexedStep
 from skreservoir._time.axis import as_pandas
 from skreservoir._typing import Floats
 
@@ -93,7 +93,7 @@ class ForecastPipeline(Pipeline, Estimator):
     """
 
     steps: list[tuple[str, Any]]
-    _inputs: Inputs | None = None
+    _inputs: PipelineInputs | None = None
     # A slice without the forecaster still serves it.
     _roles: Roles | None = None
 
@@ -268,10 +268,10 @@ class ForecastPipeline(Pipeline, Estimator):
         self._validate_steps()
         if y is None and hasattr(self, "forecast"):
             raise ValueError("y is None. The series is the second argument: call fit(y.index, y).")
-        inputs, call = Inputs.of(None, None), None
+        inputs, call = PipelineInputs.of(None, None), None
         if self._n_transformers:
             X = _as_frame(_or_index_of(y, X))
-            inputs = Inputs.of(X, self._forecaster_roles()).with_static(X, y)
+            inputs = PipelineInputs.of(X, self._forecaster_roles()).with_static(X, y)
             call = Call.of(X, inputs, is_fit=True) if isinstance(X, pd.DataFrame) else None
         plain = self._plain(call)
         with wrappers.restored_on_error(self):
@@ -320,7 +320,7 @@ class ForecastPipeline(Pipeline, Estimator):
         X = _as_frame(X)
         if not isinstance(X, pd.DataFrame):
             return self._plain(None), X
-        inputs = self._inputs or Inputs.of(X, self._forecaster_roles())
+        inputs = self._inputs or PipelineInputs.of(X, self._forecaster_roles())
         has_only_labels = all(name in inputs.carried for name in X.columns)
         if inputs.dtypes is None:
             return (self._final_alone(), X) if has_only_labels else (self._plain(None), X)

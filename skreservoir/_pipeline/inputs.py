@@ -46,7 +46,7 @@ class Roles:
 
 
 @record("pipeline_inputs")
-class Inputs:
+class PipelineInputs:
     """The X of a pipeline's fit, and how the steps' output reaches the forecaster.
 
     Attributes
@@ -77,7 +77,7 @@ class Inputs:
     copies: tuple[Hashable, ...] = ()
 
     @classmethod
-    def of(cls, X: Any, roles: Roles | None) -> Inputs:
+    def of(cls, X: Any, roles: Roles | None) -> PipelineInputs:
         if not isinstance(X, pd.DataFrame):
             return cls(roles, None, {}, None, {})
         dtypes = {name: str(dtype) for name, dtype in X.dtypes.items()}
@@ -103,7 +103,7 @@ class Inputs:
         """The carried columns that are neither a key nor the time."""
         return [c for c, name in self.carried.items() if self.roles and name in self.roles.static]
 
-    def with_static(self, X: Any, y: Any) -> Inputs:
+    def with_static(self, X: Any, y: Any) -> PipelineInputs:
         """With the series of X, and without the static columns that it shows to vary."""
         if self.roles is None or self.dtypes is None or not isinstance(X, pd.DataFrame):
             return self
@@ -132,7 +132,7 @@ class Inputs:
             static={name: table[name].to_numpy(object) for name in table},
         )
 
-    def only_series_of(self, X: pd.DataFrame) -> Inputs:
+    def only_series_of(self, X: pd.DataFrame) -> PipelineInputs:
         """Without the series that are not in the forecaster's `X`."""
         if not self.static:
             return self
@@ -141,7 +141,7 @@ class Inputs:
         static = {name: values[rows] for name, values in self.static.items()}
         return replace(self, ids=tuple(key[rows] for key in self.ids), static=static)
 
-    def with_copies(self, output: pd.DataFrame, keys: pd.DataFrame) -> Inputs:
+    def with_copies(self, output: pd.DataFrame, keys: pd.DataFrame) -> PipelineInputs:
         copies = [
             name
             for name, column in output.items()

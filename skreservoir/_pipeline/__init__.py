@@ -1,0 +1,1 @@
+"""ForecastPipeline, and how the keys and times of its rows get past its steps."""
