@@ -343,13 +343,16 @@ class _ForecastScorer(Scorer):
         rows = wrappers.with_times(rows, y_true.index)
         y_true = y_true if history.targets.flat else in_order_of(history.targets.names, y_true)
         if not _has_times(y_true):
+            # A long table has its keys and times in X, and the metrics read them from y's index.
             inner_rows = wrappers.inner_forecaster(model, rows)[1]
             if forecaster._locate(inner_rows).axis is not None:
                 query = forecaster._given_rows(inner_rows)
                 y_true = y_true.set_axis(_as_times(query.index()[query.rows]))
                 if self._score_func is _mase_of_fold:
+                    # The y that the scorer keeps has no keys either, so the history stands in.
                     y = history.targets.like_y(_as_times(history.index()), history.panel.y)
                     return -_mase_of_fold(y_true, model.predict(rows), **self._kwargs | {"y": y})
+        # scikit-learn's own caller caches by method, and would answer for the wrapper and its X.
         ask = method_caller if method_caller == self._quantiles else _predict
         return super()._score(ask, model, rows, y_true, **kwargs)
 

@@ -100,9 +100,8 @@ class History:
         time = _snapped(timeline, axis, axis.series, continuous)
         rows = time, values[order], covariates[order]
         wide = Panel.of_rows(axis.series, len(timeline.phases), *rows)
-        columns = columns.with_static(_constants(wide)[1] & ~_are_doses(wide)).with_keys(
-            timeline.ids
-        )[0]
+        is_static = _constants(wide)[1] & ~_are_doses(wide)
+        columns = columns.with_static(is_static).with_keys(timeline.ids)[0]
         columns.refuse_unparsed(table.n_rows)
         stamps = timeline.calendar.clock.stamps(axis.times)[axis.codes] if continuous else None
         label = None if table.axis else first_label(y)
@@ -222,7 +221,7 @@ class History:
         history = replace(
             self,
             timeline=self.timeline.only(series),
-            panel=self.panel.take(bounds_of(self.panel.lengths[series]), rows, series),
+            panel=self.panel.select(series),
             stamps=None if self.stamps is None else self.stamps[rows],
         )
         unchanged = history.panel.recent(0)
@@ -344,8 +343,7 @@ class History:
         if self.calendar.regular and (not self.continuous or self.calendar.clock.dated):
             limits.check_spans(self.panel, self.timeline)
         for target in np.flatnonzero(~self.observed.any(axis=0)).tolist():
-            names = self.targets.names
-            name = "y" if self.targets.flat else f"Target {names[target] if names else target!r}"
+            name = "y" if self.targets.flat else f"Target {self.targets.labels[target]!r}"
             raise ValueError(f"{name} has no observation: it is all NaN. Drop it.")
         return self
 

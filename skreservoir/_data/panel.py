@@ -67,6 +67,11 @@ class Panel:
         return np.repeat(np.arange(self.n_series), self.lengths)
 
     @property
+    def row_numbers(self) -> Ints:
+        """Of each row within its series, from 0."""
+        return ranges(np.zeros(self.n_series, np.int64), self.lengths)
+
+    @property
     def first_time(self) -> Floats:
         return self.time[self.bounds[:-1]]
 

@@ -48,6 +48,11 @@ class Targets:
             return cls(tuple(y.columns), y.shape[1], False)
         return cls(None, 1 if y.ndim == 1 else y.shape[1], y.ndim == 1)
 
+    @property
+    def labels(self) -> list[Hashable]:
+        """The names, or else the positions."""
+        return list(self.names or range(self.n_targets))
+
     def read(self, y: Any) -> Floats:
         """A copy of y with shape (n_rows, n_targets), NaN where it is unobserved."""
         y = y if self.flat else in_order_of(self.names, y)
@@ -86,6 +91,6 @@ class Targets:
         """Values of shape (n_rows, n_targets, n_labels) with a column per target and label."""
         columns = pd.Index(labels, name=name)
         if not self.flat:
-            targets = pd.Index(self.names or range(self.n_targets), tupleize_cols=False)
+            targets = pd.Index(self.labels, tupleize_cols=False)
             columns = pd.MultiIndex.from_product([targets, columns], names=["target", name])
         return pd.DataFrame(values.reshape(len(index), -1), index, columns)

@@ -27,6 +27,14 @@ _FEAST_BONUS = 2.0
 _FEWEST_DAYS, _MOST_RULES = 40, 64
 
 
+def days_covered(calendar: Calendar) -> int:
+    """The days that a row covers, or 0 if it has no date or is too long for an event."""
+    if not (calendar.clock.dated and calendar.year and calendar.regular):
+        return 0
+    days = 365.25 / calendar.year
+    return 1 if days < 4 else 7 if days < 8 else 0
+
+
 @dataclass(frozen=True)
 class EventRows:
     """The events of some rows: ``table[rows]`` has a column for each, and is 1 where it is on."""
@@ -95,14 +103,7 @@ class Events:
 
     @property
     def span(self) -> int:
-        """The days that a row covers, or 0 if it has no date or is too long for an event."""
-        calendar = self.calendar
-        days = (
-            365.25 / calendar.year
-            if calendar.clock.dated and calendar.year and calendar.regular
-            else np.inf
-        )
-        return 1 if days < 4 else 7 if days < 8 else 0
+        return days_covered(self.calendar)
 
     @property
     def n_same_day(self) -> int:

@@ -41,9 +41,10 @@ class Leading:
         """`isolated` takes the level and the season out of columns."""
         if not panel.past.shape[1]:
             return cls.blank()
-        rest = isolated(np.column_stack([np.nan_to_num(_relative(panel)), values]))
+        relative = _relative(panel)
+        rest = isolated(np.column_stack([np.nan_to_num(relative), values]))
         past, target = rest[:, :-1], rest[:, -1]
-        place = np.arange(len(target)) - panel.by_row(panel.bounds[:-1])
+        place = panel.row_numbers
         lags = np.arange(1, min(longest, len(target) - 1) + 1)
         products = np.array([(target * (place >= lag))[lag:] @ past[:-lag] for lag in lags])
         noise = np.mean(target**2) * np.sqrt(panel.n_series) + 1e-300
@@ -60,7 +61,7 @@ class Leading:
         coef = evidence_ridge(
             terms.T @ terms / noise, target @ terms / noise, np.arange(len(unit))
         ).coef
-        rows, relative = np.arange(len(target)), _relative(panel)
+        rows = np.arange(len(target))
         memories = (fading_means(relative[:, j], panel.bounds, _RATES, rows) for j in columns)
         departures = np.column_stack([each[:, 0] - each[:, 1] for each in memories])
         variance = np.mean(departures**2, axis=0) + 1e-300
@@ -93,7 +94,6 @@ class Leading:
 
 
 def _relative(panel: Panel) -> Floats:
+    centred = panel.past - panel.by_row(panel.mean(panel.past))
     size = panel.mean(np.abs(panel.past))
-    return (panel.past - panel.by_row(panel.mean(panel.past))) / panel.by_row(
-        np.where(size > 0, size, 1)
-    )
+    return centred / panel.by_row(np.where(size > 0, size, 1))

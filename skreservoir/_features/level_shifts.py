@@ -22,7 +22,7 @@ def dominant_shifts(rows: Panel, y: Floats, line_fit: Floats) -> Floats:
     `line_fit` is the share of its variance that a straight line explains.
     """
     series, n = rows.series, rows.lengths[rows.series]
-    n_before = np.arange(len(y)) - rows.bounds[series]
+    n_before = rows.row_numbers
     pairs = np.maximum(n_before * (n - n_before), 1)
     # Each series sums to 0, so the running sum starts afresh with each.
     total = y - np.cumsum(y)

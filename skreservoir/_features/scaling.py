@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from skreservoir._data.panel import Panel, ranges
+from skreservoir._data.panel import Panel
 from skreservoir._jit import kernel
 from skreservoir._typing import Floats, Ints
 
@@ -47,8 +47,8 @@ def standardised(scaling: Scaling, panel: Panel) -> Scaling:
 
 def power_evidence(panel: Panel, lag: int) -> Floats:
     """The mean log likelihood of the changes over `lag` rows under each of `POWERS`."""
-    y, places = panel.y[:, 0], ranges(0 * panel.lengths, panel.lengths)
-    earlier = np.where(places >= lag, np.roll(y, lag), np.nan)
+    y = panel.y[:, 0]
+    earlier = np.where(panel.row_numbers >= lag, np.roll(y, lag), np.nan)
     sizes = np.maximum(y + earlier, panel.by_row(0.2 * panel.mean(y)))
     is_positive = ~(panel.reduce(np.fmin, sizes) <= 0)
     sizes[sizes <= 0] = np.nan

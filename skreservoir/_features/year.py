@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import softmax
 
-from skreservoir._data.panel import Panel, ranges
+from skreservoir._data.panel import Panel
 from skreservoir._data.selection import distinct, mean_by_time
 from skreservoir._features.level_shifts import find_shifts
 from skreservoir._features.tuning import TUNING
@@ -139,7 +139,7 @@ class Year:
         """
         values, lag, widths = bands.sum(axis=1), round(self.length), self._widths
         changes = values - np.roll(values, lag)
-        changes[ranges(0 * panel.lengths, panel.lengths) < lag] = np.nan
+        changes[panel.row_numbers < lag] = np.nan
         overlap = panel.reduce(np.add, ~np.isnan(changes))[:, None]
         n_independent = TUNING.year_keenness * overlap / np.sqrt(widths[1:] * widths[:-1])
         ratio = panel.mean(self._bands(panel, changes) ** 2) / (2 * panel.mean(bands**2) + 1e-30)

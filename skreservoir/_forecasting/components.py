@@ -13,7 +13,7 @@ import numpy as np
 
 from skreservoir._data.columns import KNOWN, PAST, Columns
 from skreservoir._data.history import History
-from skreservoir._data.panel import Panel, bounds_of, ranges
+from skreservoir._data.panel import Panel, bounds_of
 from skreservoir._data.selection import observed
 from skreservoir._forecasting.model import Model
 from skreservoir._jit import kernel
@@ -65,7 +65,7 @@ class Scenarios:
         return (replace(query, X=X) for X in self.regressors(query.series, query.X))
 
     def is_asked(self, query: Panel) -> Bools:
-        return np.asarray(ranges(0 * query.lengths, query.lengths) < self.horizon)
+        return query.row_numbers < self.horizon
 
     def extended(self, history: History, query: Panel) -> Panel:
         """With the further steps that moving averages need, at the usual regressors."""
@@ -117,6 +117,7 @@ def named_parts(
     is_asked, n_scenarios = scenarios.is_asked(query), len(scenarios.keeps)
     stages, n_seasons = components.stages[:, is_asked], len(components.seasons)
     means = [each[is_asked] for each in _averages(components.stages[0], query, scenarios.seasons)]
+    # What each stage adds: the seasons, the dynamics, the past covariates, and last the events.
     steps = np.diff(stages[: len(stages) - n_scenarios + 1], axis=0)
     seasons = dict(zip(scenarios.seasons, -np.diff(means, axis=0), strict=True))
     # A season can be in both: a series with no observation has its donors' in every stage.

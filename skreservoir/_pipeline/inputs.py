@@ -15,6 +15,7 @@ from skreservoir._data.table import labels, read_times, time_column_of
 from skreservoir._forecasting.wrappers import parameters_named
 from skreservoir._saving.records import record
 from skreservoir._time.axis import holds_dates
+from skreservoir._time.timeline import ids_of, keys_of
 
 _ROWS_TRIED_FIRST = 200
 _UNKNOWN = np.array([None])
@@ -128,7 +129,7 @@ class PipelineInputs:
         return replace(
             self,
             id_names=tuple(ids.names),
-            ids=tuple(ids.get_level_values(i).to_numpy() for i in range(ids.nlevels)),
+            ids=keys_of(ids),
             static={name: table[name].to_numpy(object) for name in table},
         )
 
@@ -263,9 +264,7 @@ class PipelineInputs:
         return axis.series, axis.ids
 
     def _ids(self) -> pd.Index:
-        if len(self.ids) > 1:
-            return pd.MultiIndex.from_arrays(self.ids, names=self.id_names)
-        return pd.Index(self.ids[0], name=self.id_names[0], tupleize_cols=False)
+        return ids_of(self.ids, self.id_names)
 
     def _positions(self, X: pd.DataFrame) -> np.ndarray:
         """Each row's place among the known series, or -1."""
@@ -298,7 +297,8 @@ def _two_values(column: pd.Series) -> np.ndarray:
 def _constant(column: pd.Series, series: np.ndarray, n_series: int) -> np.ndarray | None:
     """Each series' one value, or None if some series has two."""
     # Most columns vary within their first rows, which saves reading the others.
-    for stop in (_ROWS_TRIED_FIRST, len(column))[len(column) <= _ROWS_TRIED_FIRST :]:
+    is_long = len(column) > _ROWS_TRIED_FIRST
+    for stop in [_ROWS_TRIED_FIRST, len(column)] if is_long else [len(column)]:
         try:
             codes, distinct = pd.factorize(column.iloc[:stop])
         except TypeError:

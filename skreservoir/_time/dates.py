@@ -41,27 +41,15 @@ def rule_codes(days: Ints) -> Ints:
     year, month = np.divmod(months, 12)
     day, left = days - first, following - 1 - days
     fourth_week = first_day(12 * year + 10) + 21
-    feasts = [
-        (
-            _easters()[np.clip(year + 1970 - _YEARS[0], 0, len(_YEARS) - 1)],
-            EASTER_CODE,
-            _AFTER_EASTER,
-        ),
-        (fourth_week + (3 - weekday(fourth_week)) % 7, THANKSGIVING_CODE, _AFTER_THANKSGIVING),
-    ]
+    easter_day = _easters()[np.clip(year + 1970 - _YEARS[0], 0, len(_YEARS) - 1)]
+    thanksgiving = fourth_week + (3 - weekday(fourth_week)) % 7
     first_working = first + np.array([0, 0, 0, 0, 0, 2, 1])[weekday(first)]
     last_working = following - 1 - np.array([0, 0, 0, 0, 0, 1, 2])[weekday(following - 1)]
     return np.stack(
         [
             31 * month + day,
-            *(
-                np.where(
-                    (days >= feast - before) & (days <= feast + after),
-                    days - feast + before,
-                    NO_RULE,
-                )
-                for feast, before, after in feasts
-            ),
+            _feast_codes(days - easter_day, EASTER_CODE, _AFTER_EASTER),
+            _feast_codes(days - thanksgiving, THANKSGIVING_CODE, _AFTER_THANKSGIVING),
             np.where(day < 28, 28 * month + day // 7 * 7 + weekday(days), NO_RULE),
             np.where(left < 7, 7 * month + weekday(days), NO_RULE),
             np.where(day < 28, day, NO_RULE),
@@ -71,6 +59,11 @@ def rule_codes(days: Ints) -> Ints:
             np.where(left < 7, weekday(days), NO_RULE),
         ]
     )
+
+
+def _feast_codes(distance: Ints, before: int, after: int) -> Ints:
+    """From 0 at `before` days before a feast, up to `after` days after it."""
+    return np.where((distance >= -before) & (distance <= after), distance + before, NO_RULE)
 
 
 def first_day(months: Ints) -> Ints:

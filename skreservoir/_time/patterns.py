@@ -169,11 +169,9 @@ def civil_days(epoch_seconds: Floats) -> np.ndarray:
 def month_position(epoch_seconds: Floats) -> tuple[Ints, Ints]:
     """The day of the month from 1, and the number of days in that month."""
     days = civil_days(epoch_seconds)
-    months = days.astype("M8[M]")
-    first = months.astype("M8[D]")
-    return (days - first).astype(np.int64) + 1, first_day(
-        months.astype(np.int64) + 1
-    ) - first.astype(np.int64)
+    months = days.astype("M8[M]").astype(np.int64)
+    first = first_day(months)
+    return days.astype(np.int64) - first + 1, first_day(months + 1) - first
 
 
 def fixed_day_patterns(readings: Floats, clock: Clock) -> Iterator[Pattern]:

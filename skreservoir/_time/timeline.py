@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -43,7 +43,7 @@ class Timeline:
         """From rows that are grouped by series and in time order."""
         calendar = infer_calendar(axis)
         names = (*([] if axis.ids is None else axis.ids.names), axis.times.name)
-        timeline = cls(calendar, _keys(axis.ids), _phases(calendar, axis), names)
+        timeline = cls(calendar, keys_of(axis.ids), _phases(calendar, axis), names)
         if (
             calendar.regular
             and timeline.between_steps(axis, timeline.steps(axis, axis.series)).any()
@@ -54,11 +54,7 @@ class Timeline:
 
     @cached_property
     def ids(self) -> pd.Index | None:
-        if len(self.keys) > 1:
-            return pd.MultiIndex.from_arrays(self.keys, names=self.names[:-1])
-        return (
-            pd.Index(self.keys[0], name=self.names[0], tupleize_cols=False) if self.keys else None
-        )
+        return ids_of(self.keys, self.names[:-1]) if self.keys else None
 
     def with_series_of(self, axis: Axis) -> Timeline:
         """Add the series of sorted `axis` that are not yet known."""
@@ -69,7 +65,7 @@ class Timeline:
         if not new.any():
             return self
         phases = np.append(self.phases, _phases(self.calendar, axis)[new])
-        return replace(self, keys=_keys(self.ids.append(ids[new])), phases=phases)
+        return replace(self, keys=keys_of(self.ids.append(ids[new])), phases=phases)
 
     def only(self, series: Ints) -> Timeline:
         keys = tuple(key[series] for key in self.keys)
@@ -195,7 +191,15 @@ def sort_rows(axis: Axis) -> tuple[Axis, np.ndarray | slice]:
     return axis, order
 
 
-def _keys(ids: pd.Index | None) -> tuple[np.ndarray, ...]:
+def ids_of(keys: Sequence[np.ndarray], names: Sequence[Hashable]) -> pd.Index:
+    """Undo `keys_of`."""
+    if len(keys) > 1:
+        return pd.MultiIndex.from_arrays(keys, names=names)
+    return pd.Index(keys[0], name=names[0], tupleize_cols=False)
+
+
+def keys_of(ids: pd.Index | None) -> tuple[np.ndarray, ...]:
+    """A plain array for each level, which can be saved."""
     levels = () if ids is None else map(ids.get_level_values, range(ids.nlevels))
     return tuple(level.to_numpy() for level in levels)
 

@@ -248,7 +248,7 @@ def _tidy(
 ) -> pd.DataFrame:
     """Repeat `rows` for each target, and add the actuals and the forecast `values`."""
     targets = Targets.of(actual)
-    names = pd.Series([0 if n is None else n for n in targets.names or range(targets.n_targets)])
+    names = pd.Series([0 if label is None else label for label in targets.labels])
     row, target = np.divmod(np.arange(len(rows) * len(names)), len(names))
     frame = rows.take(row).reset_index(drop=True)
     if not is_panel:

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from skreservoir._data import queries
 from skreservoir._data.columns import KNOWN
 from skreservoir._data.queries import Query
+from skreservoir._features.events import days_covered
 from skreservoir._forecasting import wrappers
 from skreservoir._forecasting.base import BaseForecaster, holiday_regions
 from skreservoir._forecasting.components import usual_values
@@ -80,18 +81,18 @@ class EffectDisplay:
         """
         model = _reading.forecaster_in(wrappers.inner_forecaster(estimator)[0])[0]
         history, position = model.history_, 0
-        names, ids = history.targets.names or range(history.targets.n_targets), history.timeline.ids
-        target = _reading.choose(target, list(names), "target")
+        names, ids = history.targets.labels, history.timeline.ids
+        target = _reading.choose(target, names, "target")
         if ids is not None:
             series = _reading.choose(series, ids, "series")
             position = int(history.timeline.positions([series])[0])
         if not history.calendar.regular:
             raise ValueError("Irregular times have no next steps. Use predict at your own times.")
-        column, title = list(names).index(target), _reading.title(series, target)
+        column, title = names.index(target), _reading.title(series, target)
         if feature is None:
             return cls(_lifts(model, position, column, title)).plot(ax)
         effects, usual, seen = _response(model, feature, position, column)
-        effects.name = "Forecast" + f" ({title})" * bool(title)
+        effects.name = _titled("Forecast", title)
         return cls(effects, usual=usual, seen=seen).plot(ax)
 
     def plot(self, ax: Axes | None = None) -> Self:
@@ -119,10 +120,8 @@ class EffectDisplay:
             height = np.interp(self.usual, effects.index, effects)
             ax.plot(self.usual, height, "o", color=_style.CONTRAST, label="Usual value")
         # Without its floor, an axis would make the slightest slope look steep.
-        middle, span = (
-            (effects.min() + effects.max()) / 2,
-            max(np.ptp(effects), 0.2 * abs(effects.mean())) or 1,
-        )
+        middle = (effects.min() + effects.max()) / 2
+        span = max(np.ptp(effects), 0.2 * abs(effects.mean())) or 1
         low = min(effects.min() - span / 8, middle - span / 2)
         high = max(effects.max() + span / 20, middle + span / 2)
         ax.set_ylim(max(low, 0) if effects.min() > 0 else low, high)
@@ -136,7 +135,9 @@ class EffectDisplay:
 
     def _draw_bars(self, ax: Axes) -> None:
         effects, places = self.effects, np.arange(len(self.effects))
-        bars = ax.barh(places, effects, 0.7, color=np.where(effects < 0, _style.CONTRAST, "C0"))
+        bars = ax.barh(
+            places, effects, 0.7, color=np.where(effects < 0, _style.CONTRAST, _style.FORECAST)
+        )
         labels = [f"{each}{' (usual)' * (each == self.usual)}" for each in effects.index]
         signs = np.where((effects > 0) & (self.usual is None), "+", "")
         digits = 2 if self.usual is None else 3
@@ -189,7 +190,7 @@ def _response(
 def _lifts(model: BaseForecaster, position: int, target: int, title: str) -> pd.Series:
     """By day, or by week for weekly rows; in percent unless an ordinary day may be negative."""
     calendar = model.calendar_
-    if not calendar.clock.dated or (calendar.year or 0) < 365.25 / 8:
+    if not (span := days_covered(calendar)):
         raise ValueError("Events need dates with a step of at most a week. Name a regressor.")
     query = _usual_steps(model, position, calendar.year or 0)
     parts = {name: values[:, target] for name, values in model._parts(query.panel).items()}
@@ -198,7 +199,6 @@ def _lifts(model: BaseForecaster, position: int, target: int, title: str) -> pd.
     in_percent = bool((days["ordinary"] > 0).all())
     lifts = 100 * days["lift"] / days["ordinary"] if in_percent else days["lift"]
 
-    span = 1 if calendar.year > 365.25 / 4 else 7  # type: ignore[operator]
     holidays = _holidays(model, position, np.add.outer(lifts.index, np.arange(span)))
     names = pd.Series(holidays, lifts.index, str)
     size = lifts.abs()
@@ -208,14 +208,18 @@ def _lifts(model: BaseForecaster, position: int, target: int, title: str) -> pd.
         raise ValueError(
             "The model has no event in the next year. Set holidays, or name a regressor."
         )
-    when = pd.to_datetime(lifts.index, unit="D").strftime(
-        "%a %d %b" if span == 1 else "week of %d %b"
-    )
+    period, form = ("day", "%a %d %b") if span == 1 else ("week", "week of %d %b")
+    when = pd.to_datetime(lifts.index, unit="D").strftime(form)
     labels = [f"{name}, {day}" if name else day for name, day in zip(names, when, strict=True)]
-    label = f"Lift over an ordinary {'day' if span == 1 else 'week'}{', %' * in_percent}"
-    return pd.Series(lifts.to_numpy(), labels, name=f"{label} ({title})" if title else label)[
-        is_shown.to_numpy()
-    ]
+    label = (
+        f"Lift over an ordinary {period}, %" if in_percent else f"Lift over an ordinary {period}"
+    )
+    effects = pd.Series(lifts.to_numpy(), labels, name=_titled(label, title))
+    return effects[is_shown.to_numpy()]
+
+
+def _titled(label: str, title: str) -> str:
+    return f"{label} ({title})" if title else label
 
 
 def _holidays(model: BaseForecaster, position: int, covered: np.ndarray) -> list[str]:

@@ -90,14 +90,13 @@ class ForecastDisplay:
         given = _next_labels(estimator, X) if is_horizon else X
         model, rows = _reading.forecaster_in(estimator, given)
         history = model.history_
-        ids, targets = history.timeline.ids, history.targets
+        ids, names = history.timeline.ids, history.targets.labels
         if is_horizon:
             query = model._future(X, rows, None)
         else:
             query = model._given_rows(wrappers.with_times(rows, _index(X, y)))
             require_regressors(query)
-        names = targets.names or range(targets.n_targets)
-        column = list(names).index(_reading.choose(target, list(names), "target"))
+        column = names.index(_reading.choose(target, names, "target"))
         index, owners, number = query.index()[query.rows], query.panel.series[query.rows], 0
         if ids is not None:
             series = _reading.choose(series, ids[owners], "series")
