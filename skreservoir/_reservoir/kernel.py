@@ -81,8 +81,7 @@ def _advance(
 ) -> None:
     """Step `states` through their sequences, writing `features` and `outputs`.
 
-    `outputs` is added to, so that it can arrive holding noise. An array with no rows switches
-    its part off, and `features` with a single row is scratch space.
+    An array with no rows switches its part off, and `features` with a single row is scratch space.
     """
     n_layers, n_units = bias.shape
     n_states, n_inputs = n_layers * n_units, inputs.shape[1]
@@ -155,7 +154,7 @@ def _advance(
                     rest[j] = u[j]
 
             for j in range(len(coef)):
-                value = outputs[row, j] + intercept[j] + _dot(coef[j], feature)
+                value = intercept[j] + _dot(coef[j], feature)
                 if len(limits):
                     value = min(max(value, limits[sequence, 0, j]), limits[sequence, 1, j])
                 outputs[row, j] = value

@@ -123,9 +123,8 @@ class Moments:
         """A readout for each alpha, at no more than the cost of one decomposition."""
         if not self.totals[0]:
             n_targets = len(self.matrix) - 1 - self.n_features
-            return [Readout(np.zeros((n_targets, self.n_features)), np.zeros(n_targets))] * len(
-                alphas
-            )
+            nothing = Readout(np.zeros((n_targets, self.n_features)), np.zeros(n_targets))
+            return [nothing] * len(alphas)
         with one_blas_thread(self.n_features < WIDE):
             coefs = None
             if not self.is_factor and len(alphas) <= _CHOLESKY_ALPHAS and min(alphas) > 0:

@@ -113,23 +113,20 @@ class Reservoir:
         bounds: Ints | None = None,
         starts: Floats | None = None,
         *,
-        noise: Floats | None = None,
         limits: Floats | None = None,
     ) -> tuple[Floats, Floats]:
         """The outputs, of shape (n_rows, n_targets), and the end states.
 
         NaN closes the loop: in input column ``j < n_targets`` it stands for output ``j`` of the
         row before. Any other NaN, as in a sequence's first row, stands for the column's centre.
-        `noise`, shaped like the outputs, is added to them, and they are then clipped to
-        `limits`, which broadcast to (n_sequences, 2, n_targets), before they are fed back.
+        The outputs are clipped to `limits`, which broadcast to (n_sequences, 2, n_targets), before
+        they are fed back.
         """
         bounds, states = self.begin(inputs, bounds, starts)
         n_targets = len(readout.coef)
         if n_targets and readout.coef.shape[1] != self.n_features:
             raise ValueError(f"The readout must have {self.n_features} features.")
-        outputs = np.zeros((len(inputs), n_targets))
-        if noise is not None:
-            outputs += noise
+        outputs = np.empty((len(inputs), n_targets))
         limits = _NO_LIMITS if limits is None else np.full((len(states), 2, n_targets), limits, "d")
         scratch = np.empty((1, self.n_features))
         self._run(inputs, bounds, states, scratch, readout=readout, limits=limits, outputs=outputs)

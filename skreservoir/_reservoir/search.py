@@ -163,9 +163,9 @@ class Search:
         """How far each column is followed. What may be chance must not be extrapolated far."""
         is_sure = gains >= max(CHANCE_GAIN, SURE_RISE * len(self.validation.rows))
         # A gain is like the square of an effect over its standard error.
-        trust = np.sqrt(np.where(is_sure, 1.0, np.maximum(gains / CHANCE_GAIN, 1.0)))
+        leeway = np.sqrt(np.where(is_sure, 1.0, np.maximum(gains / CHANCE_GAIN, 1.0)))
         seen = np.abs(self.inputs[: self.validation.bounds[-2]]).max(axis=0)
-        return np.where(is_sure, np.inf, STRESS * seen * trust)
+        return np.where(is_sure, np.inf, STRESS * seen * leeway)
 
     @cached_property
     def _probe(self) -> Reservoir:

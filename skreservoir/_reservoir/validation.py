@@ -211,14 +211,15 @@ class Validation:
                 outputs[i] = self._simulate(loop, features, of_folds)
         errors = self._errors(outputs)
         losses = self.loss(errors)
-        if not loop:
+        if loop:
+            for i in np.argsort(losses):
+                if self._is_stable(loop, features, coefs[:, i]):
+                    break
+                losses[i] += _INSTABILITY
+        else:
             tried = coefs[0, ..., 1:] @ (trial - means).T
             wildness = np.fmin(np.square(tried).sum(axis=(1, 2)) / tried[0].size, np.inf)
             losses += FRAGILITY_COST * np.log1p(wildness / TRIAL_SQUARE)
-        for i in np.argsort(losses) if loop else ():
-            if loop and self._is_stable(loop, features, coefs[:, i]):
-                break
-            losses[i] += _INSTABILITY
         least = losses.argmin()
         tolerance = self._tolerance(errors[least])
         best = least if loop else np.argmax(losses <= losses[least] + tolerance)
@@ -262,10 +263,8 @@ class Validation:
         targets, size = self.targets[:, columns], design.shape[1]
         if roots is not None:
             design, targets = design * roots, targets * roots
-        grams, crosses = (
-            np.empty((N_FOLDS, size, size)),
-            np.empty((N_FOLDS, size, targets.shape[1])),
-        )
+        grams = np.empty((N_FOLDS, size, size))
+        crosses = np.empty((N_FOLDS, size, targets.shape[1]))
         for fold, gram, cross in zip(self.folds, grams, crosses, strict=True):
             np.matmul(design[fold].T, design[fold], out=gram)
             np.matmul(design[fold].T, targets[fold], out=cross)

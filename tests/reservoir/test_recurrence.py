@@ -1,5 +1,5 @@
 from dataclasses import replace
-from itertools import islice, pairwise
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from skreservoir._reservoir import Readout, forgets_start, make_reservoir, start_distances
+from skreservoir._reservoir import Readout, forgets_start, make_reservoir
 from skreservoir._reservoir.kernel import compiled_advance
 from skreservoir._reservoir.weights import MATRICES
 
@@ -81,17 +81,17 @@ def test_the_closed_loop_equals_feeding_back_by_hand():
     rng = np.random.default_rng(0)
     reservoir = make_reservoir(3, n_units=12, include_inputs=True, center=1.0, scale=2.0)
     readout = Readout(rng.normal(size=(2, 15)) / 3, np.array([0.1, -0.2]))
-    inputs, noise = rng.normal(size=(40, 3)), rng.normal(size=(40, 2))
+    inputs = rng.normal(size=(40, 3))
     inputs[:, :2][rng.random((40, 2)) < 0.6] = inputs[[0, 20], :2] = np.nan
     limits = np.array([[[-1, -2], [1, 2]], [[0, -0.5], [3, 0.5]]])
-    outputs, _ = reservoir.predict(inputs, readout, [0, 20, 40], noise=noise, limits=limits)
+    outputs, _ = reservoir.predict(inputs, readout, [0, 20, 40], limits=limits)
 
     for row in range(40):
         if row % 20 == 0:
             state, expected = None, reservoir.center[:2]
         u = np.where(np.isnan(inputs[row]), [*expected, 0], inputs[row])
         features, state = reservoir.features(u[None], starts=state)
-        expected = np.clip(readout(features)[0] + noise[row], *limits[row // 20])
+        expected = np.clip(readout(features)[0], *limits[row // 20])
         assert_allclose(outputs[row], expected, atol=1e-12)
 
 
@@ -119,12 +119,6 @@ def test_shapes_are_checked_before_the_kernel_runs():
         reservoir.advance(np.ones((3, 2)), [0, 4])
     with pytest.raises(ValueError, match="5 features"):
         reservoir.predict(np.ones((3, 2)), Readout(np.ones((1, 9)), np.ones(1)))
-
-
-def test_a_linear_orthogonal_reservoir_forgets_at_its_radius():
-    reservoir = make_reservoir(1, n_units=10, activation="identity", spectral_radius=0.8)
-    distances = np.array(list(islice(start_distances(reservoir, np.ones((4, 1))), 10)))
-    assert_allclose(distances[1:] / distances[:-1], 0.8)
 
 
 @pytest.mark.parametrize(
