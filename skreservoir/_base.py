@@ -117,7 +117,7 @@ class Estimator(BaseEstimator):
                 warnings.warn(
                     f"{', '.join(given)} cannot act {reason}.",
                     IdleParameterWarning,
-                    stacklevel=_level_of_caller(),
+                    stacklevel=level_of_caller(),
                 )
 
 
@@ -133,7 +133,7 @@ def _defaults(estimator: type) -> dict[str, Any]:
     }
 
 
-def _level_of_caller() -> int:
+def level_of_caller() -> int:
     """The `stacklevel` of the first frame outside this package."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe(1)))
     return 1 + len(list(takewhile(lambda name: name.split(".")[0] == _PACKAGE, modules)))

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.utils import Bunch, check_array, check_random_state
 
 from skreservoir._compat import Interval, validate_params
-from skreservoir._echo_state.base import reservoir_of
+from skreservoir._echo_state.base import refuse_overflow, reservoir_of
 from skreservoir._echo_state.regressor import EchoStateRegressor
 from skreservoir._echo_state.transformer import ReservoirTransformer
 from skreservoir._features.scaling import standardisation
@@ -88,8 +88,7 @@ def memory_capacity(
     states = accumulate(
         reservoir, accumulator, inputs[train], delayed[train], washout=_SETTLING_STEPS
     )
-    if not np.isfinite(states).all():
-        raise ValueError("The states overflowed. Lower spectral_radius, or use activation='tanh'.")
+    refuse_overflow(states)
     recalled = reservoir.predict(inputs[test], accumulator.moments().solve(0.0), starts=states)[0]
 
     recalled, actual = recalled - recalled.mean(axis=0), delayed[test] - delayed[test].mean(axis=0)

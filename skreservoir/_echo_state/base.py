@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from skreservoir._base import Idle
+from skreservoir._base import Idle, level_of_caller
 from skreservoir._compat import Interval, StrOptions
 from skreservoir._reservoir import Reservoir, automatic_washout, forgets_start, make_reservoir
 from skreservoir._reservoir.build import INPUT_WEIGHTS
@@ -99,6 +99,12 @@ def washout_rows(
     return np.full(len(lengths), washout, dtype=np.int64)
 
 
+def refuse_overflow(states: Floats) -> None:
+    """For states, or sums of them."""
+    if not np.isfinite(states).all():
+        raise ValueError("The states overflowed. Lower spectral_radius, or use activation='tanh'.")
+
+
 def warn_unless_start_is_forgotten(reservoir: Reservoir, inputs: Floats) -> None:
     if not forgets_start(reservoir, inputs):
         warnings.warn(
@@ -106,5 +112,5 @@ def warn_unless_start_is_forgotten(reservoir: Reservoir, inputs: Floats) -> None
             "function of them alone. Lower spectral_radius (or scale down reservoir_weights), "
             "or raise input_scaling.",
             EchoStateWarning,
-            stacklevel=2,
+            stacklevel=level_of_caller(),
         )

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skreservoir._base import atomic
 from skreservoir._compat import check_feature_names_in
-from skreservoir._echo_state.base import RESERVOIR_CONSTRAINTS, constraints
+from skreservoir._echo_state.base import RESERVOIR_CONSTRAINTS, constraints, refuse_overflow
 from skreservoir._echo_state.sequences import START, Batch, SequenceEstimator
 from skreservoir._typing import Floats, Ints
 
@@ -237,10 +237,7 @@ class ReservoirTransformer(SequenceTransformer):
         bounds, self.states_ = self.reservoir_.begin(batch.inputs, batch.bounds)
         chunks = self.reservoir_.chunks(batch.inputs, bounds, self.states_)
         totals = np.sum([block.sum(axis=0) for _, block in chunks], axis=0)
-        if not np.isfinite(totals).all():
-            raise ValueError(
-                "The states overflowed. Lower spectral_radius, or use activation='tanh'."
-            )
+        refuse_overflow(totals)
         self.mean_state_ = totals[: self.reservoir_.n_states] / len(batch.inputs)
 
     def _names(self, inputs: list[str]) -> list[str]:

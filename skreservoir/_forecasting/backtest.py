@@ -21,7 +21,7 @@ class Folds:
     cuts: Ints
     stops: Ints
 
-    def take(self, folds: slice) -> "Folds":
+    def take(self, folds: slice | Ints) -> "Folds":
         return Folds(*(values[folds] for values in vars(self).values()))
 
     def before(self, panel: Panel) -> Panel:

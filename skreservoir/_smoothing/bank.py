@@ -15,6 +15,7 @@ from skreservoir._typing import Bools, Floats, Ints
 _LEVEL_GAINS = (0.004, 0.02, 0.07, 0.16, 0.32, 0.52, 0.77, 1.0)
 # The share of the window's slope that is kept, and the gain of a damped trend over the level's.
 _TRENDS = ((0.0, 0.0), (0.5, 0.0), (1.0, 0.0), (0.25, 0.25))
+# The gains of the first and the second season, for series with no, one and two seasons.
 _SEASON_GAINS = (
     ((0.0, 0.0),),
     ((0.0, 0.0), (0.12, 0.0), (0.3, 0.0), (0.8, 0.0)),
@@ -22,9 +23,11 @@ _SEASON_GAINS = (
 )
 _PERSISTENCES = (0.0, 0.6, 0.95)
 _MAX_GAIN_WITH_PERSISTENCE = 0.4
-_DAMPING = 0.9
+DAMPING = 0.9
+# By this lead, trends and fading errors have died away.
 _SETTLED_LEAD = 256
 _TINY = 1e-9
+# The largest bank, rounded up to whole vectors of 16.
 _MOST_SMOOTHERS = 192
 _FASTMATH = {"reassoc", "contract", "nsz"}
 
@@ -92,7 +95,7 @@ def bank_for(n_cycles: int) -> Bank:
     return Bank(*np.array(rows).T)
 
 
-class Rows(NamedTuple):
+class BankRows(NamedTuple):
     """Series that lie end to end, less their fixed seasonal profiles.
 
     Attributes
@@ -114,7 +117,7 @@ class Rows(NamedTuple):
     squared: Bools
 
 
-class Smoothed(NamedTuple):
+class BankResult(NamedTuple):
     """What each smoother made of the rows. The smoothers are the last axis.
 
     Attributes
@@ -135,8 +138,8 @@ class Smoothed(NamedTuple):
 
 
 def smooth(
-    rows: Rows, seasons: list[tuple[int, Ints]], far: int, queries: tuple[Ints, Ints, Ints]
-) -> Smoothed:
+    rows: BankRows, seasons: list[tuple[int, Ints]], far: int, queries: tuple[Ints, Ints, Ints]
+) -> BankResult:
     """Run ``bank_for(len(seasons))`` over the rows, in one pass.
 
     Each of up to two seasons has its number of bins, and the bin of each row. The queries are
@@ -144,12 +147,12 @@ def smooth(
     """
     bank, n_series, n_queries = bank_for(len(seasons)), len(rows.slopes), len(queries[0])
     state = np.zeros(1, _STATE)
-    for name, values in zip(_FIELDS, bank.settings, strict=False):
-        state[name][0, : bank.size] = values
+    for name in Bank.__dataclass_fields__:
+        state[name][0, : bank.size] = getattr(bank, name)
     # A season that is absent has one bin, which stays 0.
     seasons = [*seasons, *[(1, np.zeros(len(rows.values), np.int64))] * (2 - len(seasons))]
     first, second = ((np.empty((n_bins, _MOST_SMOOTHERS)), bins) for n_bins, bins in seasons)
-    result = Smoothed(
+    result = BankResult(
         np.empty((n_series, 2, bank.size)),
         np.zeros((n_series, 2)),
         np.empty((len(rows.values), bank.size), np.float32),
@@ -182,7 +185,7 @@ _STATE = np.dtype([(name, float, (_MOST_SMOOTHERS,)) for name in _FIELDS], align
 
 @kernel(fastmath=_FASTMATH)
 def _smooth(
-    rows: Rows,
+    rows: BankRows,
     state: np.ndarray,
     first: Floats,
     first_bins: Ints,
@@ -191,8 +194,13 @@ def _smooth(
     remaining: Floats,
     far: int,
     queries: tuple[Ints, Ints, Ints],
-    result: Smoothed,
+    result: BankResult,
 ) -> None:
+    """`first` and `second` are room for the seasons' states, of shape (n_bins, n_smoothers).
+
+    At each row, the smoothers take in its value, are scored on the row `far` steps on, and answer
+    the queries that start there.
+    """
     values, weights, bounds, slopes, limits, is_squared = rows
     (origins, targets, leads), (losses, counts, errors, forecasts, fading) = queries, result
     s, size, query = state[0], errors.shape[1], 0
@@ -210,7 +218,7 @@ def _smooth(
             n_seen += not np.isnan(value)
             if np.isnan(value) or n_seen == 1:
                 for k in range(n):
-                    s.trend[k] *= _DAMPING
+                    s.trend[k] *= DAMPING
                     moved = s.level[k] + s.trend[k] + s.drift[k] * slope
                     s.level[k] = moved if np.isnan(value) else value
                     s.fading[k] *= s.persistence[k]
@@ -218,7 +226,7 @@ def _smooth(
             else:
                 least = 1 / n_seen
                 for k in range(n):
-                    expected = s.level[k] + _DAMPING * s.trend[k] + s.drift[k] * slope
+                    expected = s.level[k] + DAMPING * s.trend[k] + s.drift[k] * slope
                     error = value - expected - first[i, k] - second[j, k]
                     # An error is trusted further when the one before it was large too.
                     room = limit + abs(s.fading[k])
@@ -226,7 +234,7 @@ def _smooth(
                     s.error[k] = error - s.persistence[k] * s.fading[k]
                     s.near[k] += weight * _loss(s.error[k], squared)
                     s.level[k] = expected + gain * clipped
-                    s.trend[k] = _DAMPING * s.trend[k] + s.trend_gain[k] * clipped
+                    s.trend[k] = DAMPING * s.trend[k] + s.trend_gain[k] * clipped
                     s.fading[k] = error - gain * clipped
                     rest = (1 - gain) * clipped
                     first[i, k] += s.first_gain[k] * rest
@@ -264,4 +272,4 @@ def _loss(error: float, squared: float) -> float:
 @kernel(inline="always")
 def _reach(lead: int) -> float:
     """How many steps' worth of a damped trend add up over `lead` steps."""
-    return _DAMPING * (1 - _DAMPING ** min(lead, _SETTLED_LEAD)) / (1 - _DAMPING)
+    return DAMPING * (1 - DAMPING ** min(lead, _SETTLED_LEAD)) / (1 - DAMPING)

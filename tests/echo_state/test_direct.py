@@ -1,5 +1,7 @@
 """The parts of the direct strategy, against plain loops and closed forms."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -10,13 +12,13 @@ from skreservoir._data.panel import Panel, batches, bounds_of
 from skreservoir._echo_state.forecaster.direct.errors import ErrorProcess
 from skreservoir._echo_state.forecaster.direct.local import rows_of
 from skreservoir._echo_state.forecaster.direct.profiles import without_seasons
-from skreservoir._echo_state.forecaster.direct.readout import Features, Readout
+from skreservoir._echo_state.forecaster.direct.readout import Features, SharedReadout
 from skreservoir._echo_state.forecaster.direct.windows import Queries, Windows
 from skreservoir._features.preparation import Prepared
 from skreservoir._features.seasons import Cycle
 from skreservoir._forecasting.backtest import Folds
 from skreservoir._forecasting.calibration import Calibration
-from skreservoir._smoothing.bank import bank_for, smooth
+from skreservoir._smoothing.bank import DAMPING, bank_for, smooth
 from tests.forecasting.series import weekly
 
 
@@ -51,7 +53,7 @@ def holt_winters(y, period, slope, limit, settings):
     level, trend, fading, season, n_seen = y[0], 0.0, 0.0, np.zeros(period), 1
     for t, value in enumerate(y):
         if t:
-            trend *= 0.9
+            trend *= DAMPING
             level += trend + drift * slope
         if np.isnan(value):
             fading *= persistence
@@ -64,7 +66,7 @@ def holt_winters(y, period, slope, limit, settings):
             season[t % period] += season_gain * (1 - gain) * clipped
         yield [
             level
-            + trend * sum(0.9**k for k in range(1, lead + 1))
+            + trend * sum(DAMPING**k for k in range(1, lead + 1))
             + season[(t + lead) % period]
             + fading * persistence**lead
             for lead in range(1, 6)
@@ -78,7 +80,8 @@ def test_each_smoother_equals_a_plain_loop(member):
     windows = windows_of(y, n_known=[40])
     rows, bins = rows_of(windows, y, 1.0 * windows.known), np.arange(45) % 4
     settings, slope = bank_for(1).settings[:, member], rows.slopes[0]
-    limit = 2.5 * np.nanmean(np.abs(np.diff(y[:40])))
+    limit = rows.limits[0]
+    assert limit < np.abs(y[30] - y[29])
     expected = np.array(list(holt_winters(y[:40], 4, slope, limit, settings)))
 
     smoothed = smooth(rows, [(4, bins)], 3, (np.full(5, 39), np.arange(40, 45), np.arange(1, 6)))
@@ -118,12 +121,11 @@ def test_a_backtest_forecast_sees_nothing_after_its_origin():
     target = model.model_.targets[0]
     adjusted = target.featuriser.adjusted(Prepared(target.preparation, model.history_.modelled))
     folds, queries = Folds(*np.array([[0], [0], [50], [len(y)]])), queries_from(55, [1, 2, 9, 20])
-    other = np.where(np.arange(len(y)) > 55, -1000 * adjusted.values, adjusted.values)
+    is_later = np.arange(len(y))[:, None] > 55
+    other = replace(adjusted, parts=adjusted.parts + 1000 * is_later)
+    fold, known = np.zeros(4, np.int64), adjusted.at(queries.target)
     (local, features), (other_local, other_features) = (
-        target.featuriser.features(
-            adjusted, values, folds, np.zeros(4, np.int64), queries, adjusted.at(queries.target)
-        )
-        for values in (adjusted.values, other)
+        target.featuriser.features(rows, folds, fold, queries, known) for rows in (adjusted, other)
     )
     assert_allclose(other_local.forecast, local.forecast, rtol=1e-9)
     assert_allclose(other_features.matrix, features.matrix, atol=1e-5)
@@ -132,7 +134,8 @@ def test_a_backtest_forecast_sees_nothing_after_its_origin():
 
 def readout_of(matrix, errors, weights, alpha, for_mean):
     features = Features(np.float32(matrix), np.ones((len(errors), 1), np.float32))
-    return Readout.fit(features, errors, weights, np.arange(len(errors)) % 4, alpha, for_mean)[0]
+    blocks = np.arange(len(errors)) % 4
+    return SharedReadout.fit(features, errors, weights, blocks, alpha, for_mean, worth=1.0)[0]
 
 
 def test_the_readout_of_the_mean_is_a_weighted_ridge():

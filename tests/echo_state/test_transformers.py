@@ -172,8 +172,9 @@ def test_each_parameter_acts_and_is_checked(kind, name, good, bad):
 
 
 def test_a_reservoir_that_never_forgets_says_so():
-    with pytest.warns(EchoStateWarning):
+    with pytest.warns(EchoStateWarning) as caught:
         ReservoirTransformer(spectral_radius=3).fit(X)
+    assert caught[0].filename == __file__
 
 
 def test_a_column_transformer_can_pass_on_the_dates():

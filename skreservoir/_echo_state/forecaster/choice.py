@@ -56,7 +56,7 @@ def fit_better(
         if not is_promising(gains, max(_LEAST_GAIN, chance)):
             return direct
         some = spaced(len(folds.cuts), _MOST_FOLDS)
-        folds = Folds(*(values[some] for values in vars(folds).values()))
+        folds = folds.take(some)
         gains = over_direct(folds, leads, screen.regressions[:, some])
         if not is_promising(gains, _LEAST_GAIN + chance):
             return direct

@@ -19,8 +19,7 @@ from skreservoir._echo_state.base import (
 )
 from skreservoir._echo_state.forecaster.choice import fit_better
 from skreservoir._echo_state.forecaster.closed_loop.model import RecursiveModel, fit_recursive
-from skreservoir._echo_state.forecaster.direct import fit_direct
-from skreservoir._echo_state.forecaster.direct.model import DirectModel
+from skreservoir._echo_state.forecaster.direct.model import DirectModel, fit_direct
 from skreservoir._echo_state.forecaster.settings import Settings
 from skreservoir._forecasting.base import BaseForecaster
 from skreservoir._forecasting.model import Context, Model

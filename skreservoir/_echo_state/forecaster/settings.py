@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from skreservoir._echo_state.base import is_auto
 from skreservoir._reservoir import Reservoir, make_reservoir
 
 
@@ -49,7 +50,3 @@ class Settings:
 
     def draw(self, n_inputs: int, **values: Any) -> Reservoir:
         return make_reservoir(n_inputs, seed=self.seed, **self.reservoir | values)
-
-
-def is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"

@@ -12,11 +12,12 @@ import numpy as np
 from scipy.interpolate import make_interp_spline
 
 from skreservoir._data.panel import Panel
+from skreservoir._echo_state.base import is_auto
 from skreservoir._echo_state.forecaster.closed_loop.filtering import FilteredLoop
 from skreservoir._echo_state.forecaster.closed_loop.loop import filled
 from skreservoir._echo_state.forecaster.closed_loop.noise import Noise
-from skreservoir._echo_state.forecaster.closed_loop.trials import Candidate, Choice, Trials
-from skreservoir._echo_state.forecaster.settings import Settings, is_auto
+from skreservoir._echo_state.forecaster.closed_loop.trials import Candidate, JudgedLoop, Trials
+from skreservoir._echo_state.forecaster.settings import Settings
 
 _SEARCHED_UNITS, _MOST_UNITS, _ROWS_PER_UNIT = 200, 800, 3
 _NAMES = "leak_rate", "spectral_radius", "input_scaling", "bias_scaling"
@@ -44,7 +45,7 @@ _GAP_ROUNDS = 2
 _MOST_SEARCHED_ROWS, _MOST_FILTERED_TARGETS = 20_000, 6
 
 
-def choose(settings: Settings, panel: Panel) -> Choice:
+def choose(settings: Settings, panel: Panel) -> JudgedLoop:
     """The best closed loop for the scaled `panel` that the settings allow."""
     sample = _sample(panel)
     trials = _trials(settings, sample, _interpolated(sample))
@@ -71,7 +72,7 @@ def _trials(settings: Settings, sample: Panel, filled: Panel) -> Trials:
     return Trials(settings, sample, filled, Noise.of(sample, filled))
 
 
-def _refined(settings: Settings, trials: Trials, best: Choice) -> Choice:
+def _refined(settings: Settings, trials: Trials, best: JudgedLoop) -> JudgedLoop:
     """Try jittered rows, and then, if there are rows enough, more units and a filter."""
     general, saturated = (_candidate(settings, each) for each in (_GENERAL, _SATURATED))
     pulls = [0.0]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from skreservoir._data.panel import Panel, ranges
-from skreservoir._echo_state.base import washout_rows
+from skreservoir._echo_state.base import is_auto, refuse_overflow, washout_rows
 from skreservoir._echo_state.forecaster.closed_loop.filtering import fit_filtered
 from skreservoir._echo_state.forecaster.closed_loop.free_runs import (
     FreeRuns,
@@ -25,7 +25,7 @@ from skreservoir._echo_state.forecaster.closed_loop.loop import (
     widened,
 )
 from skreservoir._echo_state.forecaster.closed_loop.noise import Noise
-from skreservoir._echo_state.forecaster.settings import Settings, is_auto
+from skreservoir._echo_state.forecaster.settings import Settings
 from skreservoir._progress import progress
 from skreservoir._reservoir import Accumulator, Moments, Reservoir, accumulate
 
@@ -56,7 +56,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Choice:
+class JudgedLoop:
     """A loop that was fitted to all rows, and `held_out_loop`, which saw none of the end.
 
     `widths` is how far it may leave the range of a series, in widths of that range.
@@ -90,7 +90,7 @@ class Trials:
         before = np.diff(whole_extent(_earlier(panel)), axis=0)
         self._grows = bool((np.diff(self._extent, axis=0) > _GROWTH * before).any())
 
-    def best(self, candidates: list[Candidate], best: Choice | None = None) -> Choice:
+    def best(self, candidates: list[Candidate], best: JudgedLoop | None = None) -> JudgedLoop:
         """Of the `candidates` that are new, each with its best alpha, and of `best`."""
         for candidate in progress(candidates, "Trying reservoirs"):
             if candidate not in self._tried:
@@ -99,7 +99,7 @@ class Trials:
         assert best is not None
         return best
 
-    def filtered(self, candidate: Candidate, best: Choice) -> Choice:
+    def filtered(self, candidate: Candidate, best: JudgedLoop) -> JudgedLoop:
         """The better of `best` and the candidate behind a Kalman filter."""
         # One-step errors hold the noise of the row that is predicted, and of those before it.
         noise = self.noise.unit**2 * self.noise.variances / 2
@@ -113,7 +113,7 @@ class Trials:
         choice = self._choice(candidate, loop.alpha, loop, held_out, value)
         return choice if choice.loss < best.loss else best
 
-    def _plain(self, candidate: Candidate, best: Choice | None) -> Choice:
+    def _plain(self, candidate: Candidate, best: JudgedLoop | None) -> JudgedLoop:
         settings, reservoir = self._settings, self._reservoir(candidate)
         early, whole = self._moments(reservoir, candidate.pull)
         alphas = [settings.alpha]
@@ -163,10 +163,7 @@ class Trials:
                     rng=rng,
                 )
             moments.append(accumulator.moments())
-        if not np.isfinite(moments[1].matrix).all():
-            raise ValueError(
-                "The states overflowed. Lower spectral_radius, or use activation='tanh'."
-            )
+        refuse_overflow(moments[1].matrix)
         return moments
 
     def _score(self, loop: Loop, start: Position) -> float:
@@ -181,13 +178,13 @@ class Trials:
 
     def _choice(
         self, candidate: Candidate, alpha: float, loop: Loop, held_out: Loop, value: float
-    ) -> Choice:
+    ) -> JudgedLoop:
         may_fade = self.noise.allows_fading or self._grows
         is_free = may_fade or self.panel.X.shape[1] or value < _EXACT_SCORE
         widths = 1.0 if is_free else _WIDTHS_OF_ATTRACTOR
         penalty = self._long_run.penalty(loop, widths, may_fade)
         widths = _WIDTHS_FOR_GROWTH if self._grows and value < _EXACT_SCORE else widths
-        return Choice(candidate, alpha, loop, held_out, value, penalty, widths)
+        return JudgedLoop(candidate, alpha, loop, held_out, value, penalty, widths)
 
 
 def _earlier(panel: Panel) -> Panel:

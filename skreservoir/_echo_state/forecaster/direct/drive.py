@@ -29,11 +29,8 @@ def drive(rows: Prepared, X: Floats) -> tuple[Floats, Ints, Ints | slice]:
     gaps = np.diff(panel.time, prepend=0)
     gaps[panel.bounds[:-1]] = 1
     if not (gaps > 1).any():
-        return (
-            inputs_at(rows, np.arange(len(X)), X, rows.events.is_holiday),
-            panel.bounds,
-            slice(None),
-        )
+        inputs = inputs_at(rows, np.arange(len(X)), X, rows.events.is_holiday)
+        return inputs, panel.bounds, slice(None)
 
     counts = np.clip(gaps, 1, MEMORY_STEPS).astype(np.int64)
     later, edges = np.repeat(np.arange(len(X)), counts), bounds_of(counts)

@@ -18,7 +18,9 @@ from skreservoir._saving.records import record
 from skreservoir._typing import Floats, Ints
 
 N_BLOCKS = 4
+"""Blocks of time, each of which is left out of one fit to give errors out of sample."""
 
+# This bounds the width of the regression.
 _MOST_INTERACTIONS = 160
 
 
@@ -66,10 +68,8 @@ class Effects:
 
         Only the last rows before the cuts are read, so a variant costs little.
         """
-        static, n_ahead = (
-            rows.preparation.encoding.described(rows.panel)[0],
-            folds.stops - folds.cuts,
-        )
+        static = rows.preparation.encoding.described(rows.panel)[0]
+        n_ahead = folds.stops - folds.cuts
         ahead = ranges(folds.cuts, n_ahead)
         coef = np.repeat((static @ self.linear[1:, :, 0].T)[folds.series], n_ahead, axis=0)
         terms = (_terms(is_holiday, X, rows.to_rest[ahead])[:, 1:] for X, is_holiday in variants)
@@ -131,7 +131,7 @@ def fit_effects(
         inputs, bounds, places = drive(rows, rows.X)
         states = reservoir.features(inputs, bounds)[0][places]
     on_day, of_terms = events.on_day, np.r_[0, 1 + 2 * encoding.source, 2 + 2 * encoding.source]
-    # The columns of a group share a prior variance.
+    # The columns of a group share a prior variance. A complex label stands for a pair of labels.
     sets: list[tuple[np.ndarray, np.ndarray]] = [
         (table[rows.events.rows], events.groups),
         (table[:, on_day][rows.events.rows] * rows.to_rest[:, None], events.kinds[on_day]),
@@ -162,9 +162,15 @@ def fit_effects(
     if panel.n_series > 1 and rows.events.n_specific:
         errors = _unexplained(rows, parts)
         effects = replace(effects, event_variance=_event_variance(rows, errors))
-        parts[:, 0] += effects._own_events(rows, errors, blocks) if effects.event_variance else 0
+        if effects.event_variance:
+            parts[:, 0] += effects._own_events(rows, errors, blocks)
     arrays = "by_event", "by_rest", "linear", "response"
     return replace(effects, **{name: getattr(effects, name)[..., :1] for name in arrays}), parts
+
+
+def with_each_left_out(grams: Floats) -> Floats:
+    """The sum of the blocks' Gram matrices, and then that sum without each block."""
+    return grams.sum(axis=0) - np.concatenate([np.zeros_like(grams[:1]), grams])
 
 
 def _terms(is_holiday: Floats, X: Floats, to_rest: Floats) -> Floats:
@@ -214,7 +220,7 @@ def _regression(
         gram -= _gram(design[some] * np.sqrt(1 - weights[some, None]))
     grams *= precision(errors)
     variance = unit**2 * slack * evidence(grams.sum(axis=0)).variance
-    fits = grams.sum(axis=0) - np.concatenate([0 * grams[:1], grams])
+    fits = with_each_left_out(grams)
     return np.column_stack([ridge(gram[:-1, :-1], gram[:-1, -1], variance) for gram in fits])
 
 

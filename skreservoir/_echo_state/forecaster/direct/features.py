@@ -14,7 +14,7 @@ from skreservoir._echo_state.forecaster.direct.effects import Effects
 from skreservoir._echo_state.forecaster.direct.hourly import hourly_forecasts
 from skreservoir._echo_state.forecaster.direct.local import TRENDS, LocalForecast, local_forecast
 from skreservoir._echo_state.forecaster.direct.own import own_coefficients, recent_slopes
-from skreservoir._echo_state.forecaster.direct.readout import Features, bounded
+from skreservoir._echo_state.forecaster.direct.readout import Features, bounded, gated
 from skreservoir._echo_state.forecaster.direct.windows import Queries, Windows
 from skreservoir._features.isolation import Isolation
 from skreservoir._features.leading import Leading
@@ -28,13 +28,15 @@ from skreservoir._typing import Bools, Floats, Ints
 
 EVENTS, COVARIATES, YEAR = range(3)
 
+# These bound the work: rows that drive the reservoir up to an origin, and covariates whose recent
+# slopes are followed.
 _WARM_UP_ROWS = 16
 _MOST_SLOPES = 4
 
 
 @dataclass(frozen=True)
 class Ahead:
-    """What is known of the target of each query: as in `Adjusted`, `Prepared` and `EventRows`."""
+    """What is known of the target of each query: see `AdjustedRows.at`."""
 
     parts: Floats
     X: Floats
@@ -52,7 +54,7 @@ class Ahead:
 
 
 @dataclass(frozen=True)
-class Adjusted:
+class AdjustedRows:
     """Rows with their effects: of events, of covariates and of the year, as columns of `parts`."""
 
     rows: Prepared
@@ -99,14 +101,13 @@ class Featuriser:
     leading: Leading
     profiles: tuple[Floats, ...] = ()
 
-    def adjusted(self, rows: Prepared) -> Adjusted:
+    def adjusted(self, rows: Prepared) -> AdjustedRows:
         effects = self.effects.parts(rows) if self.effects else np.zeros((len(rows.X), 2))
         return with_year(rows, effects, self.year)
 
     def features(
         self,
-        adjusted: Adjusted,
-        values: Floats,
+        adjusted: AdjustedRows,
         folds: Folds,
         fold: Ints,
         queries: Queries,
@@ -115,17 +116,17 @@ class Featuriser:
         """`queries` are in rows of the adjusted panel, sorted by their `fold` and origin."""
         rows, seasons, lengths = adjusted.rows, adjusted.rows.seasons, folds.stops - folds.starts
         source, bounds, target = ranges(folds.starts, lengths), bounds_of(lengths), queries.target
-        panel = Panel(bounds, rows.panel.time[source], values[source, None], rows.X[source, :0])
+        y = adjusted.values[source, None]
+        panel = Panel(bounds, rows.panel.time[source], y, rows.X[source, :0])
         windows = Windows(panel, folds.cuts - folds.starts, rows.is_intermittent[folds.series])
         shift = (bounds[:-1] - folds.starts)[fold]
-        inside, cycles = (
-            Queries(queries.origin + shift, target + shift, queries.lead),
-            seasons.at(panel.time),
-        )
+        inside = Queries(queries.origin + shift, target + shift, queries.lead)
+        cycles = seasons.at(panel.time)
 
         past, ahead = adjusted.parts[source], known.parts.copy()
         past_X, ahead_X = rows.X[:, self.main][source], known.X[:, self.main]
         if self.effects:
+            # Each window's own effects come out of its past, and go into its targets.
             columns = own_columns(past, rows.events.is_holiday[source], past_X)
             isolation = Isolation.of(panel, windows.known, cycles)
             coef = own_coefficients(windows, isolation, columns, self.own_variance)
@@ -149,14 +150,12 @@ class Featuriser:
             spread = np.hypot(local.spread, np.sqrt(2 / np.pi) * unknown)
             local = replace(local, forecast=local.forecast + mean, spread=spread, led=means)
 
+        # The ways in which the readout may move the forecast.
         rate = np.array([1.5 / max(seasons.longest, 7)])
         changes = ahead.copy()
         for part in np.flatnonzero([each.any() for each in past.T]):
             changes[:, part] -= windows.fading_means(past[:, part], rate, inside)[:, 0]
-        moves = [
-            0.5 * changes[:, self.has_part],
-            led,
-        ]
+        moves = [0.5 * changes[:, self.has_part], led]
         if self.reservoir:
             moves += self._memories(windows, inside, local, cycles)
         if self.reservoir and self.effects and self.effects.has_covariates:
@@ -168,6 +167,7 @@ class Featuriser:
         departures = np.column_stack([*local.departures.values(), *moves])
         departures = bounded((departures / local.spread[:, None]).astype(np.float32))
 
+        # The log of the lead, from -1 to 1.
         lead = 2 * np.minimum(np.log(np.abs(queries.lead)) / np.log(self.longest_lead + 1), 1) - 1
         # Errors depend on the hour at which a forecast starts, as at the end of an auction's day.
         hands = (
@@ -176,30 +176,31 @@ class Featuriser:
         )
         calendar = np.column_stack([*hands, known.is_event, known.is_holiday])
         effects = changes / local.spread[:, None]
-        risks = (
-            *(np.ones(len(lead)), lead, lead**2, local.unrest, local.unrest * lead[:, None]),
-            *(
+        risks = np.column_stack(
+            [
+                np.ones(len(lead)),
+                lead,
+                lead**2,
+                local.unrest,
+                local.unrest * lead[:, None],
                 calendar / 2,
                 np.log1p(np.abs(effects)),
                 np.tanh(effects / 3),
                 local.traits[fold] / 2,
-            ),
-            *(
                 np.log1p(np.abs(departures).mean(axis=1)),
                 np.tanh(local.height + changes.sum(axis=1)),
-            ),
+            ]
         )
         states = self._states(windows, local, inside.origin)
         query = np.column_stack([2 * lead, calendar, ahead_X / 2])
         trends = [list(local.departures).index(name) for name in TRENDS]
-        features = Features.of(
-            departures, len(local.departures), trends, lead, states, query, self.seed
-        )
+        matrix = gated(departures, len(local.departures), trends, lead, states, query, self.seed)
         forecast = local.forecast + ahead.sum(axis=1)
-        features = replace(features, risks=np.column_stack(risks).astype(np.float32))
-        return replace(local, forecast=forecast), features
+        return replace(local, forecast=forecast), Features(matrix, risks.astype(np.float32))
 
-    def hourly(self, adjusted: Adjusted, queries: Queries, known: Ahead, alpha: float) -> Floats:
+    def hourly(
+        self, adjusted: AdjustedRows, queries: Queries, known: Ahead, alpha: float
+    ) -> Floats:
         """The readouts by time of day, which weigh the effects afresh, for a stack of variants."""
         rows, main = adjusted.rows, self.main[:_MOST_SLOPES]
         parts = np.flatnonzero(self.has_part[:YEAR])
@@ -239,11 +240,11 @@ class Featuriser:
         return (np.hstack([states, states**2]) if self.reservoir.squared else states)[origin]
 
 
-def with_year(rows: Prepared, effects: Floats, year: Year | None) -> Adjusted:
+def with_year(rows: Prepared, effects: Floats, year: Year | None) -> AdjustedRows:
     parts = np.column_stack([effects, np.zeros(len(effects))])
     if year:
         parts[:, YEAR] = year.shape(rows.panel, rows.values - sum(effects.T) - rows.seasonal)
-    return Adjusted(rows, parts)
+    return AdjustedRows(rows, parts)
 
 
 def own_columns(parts: Floats, is_holiday: Floats, X: Floats) -> Floats:

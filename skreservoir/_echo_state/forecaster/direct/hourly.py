@@ -29,10 +29,13 @@ def hourly_forecasts(
     have a second axis over variants of a query. Rows lie on consecutive steps up to each origin.
     """
     n_before = queries.origin - panel.bounds[panel.series[queries.origin]]
+    # The first week only fills the weekly memory.
     n_days = np.minimum(n_before // day - 7, TUNING.hourly_days)
-    result, memories = np.full(ahead.shape[:2], np.nan), _memories(panel, past, day)
+    result = np.full(ahead.shape[:2], np.nan)
     usable = np.flatnonzero(n_days - queries.lead // day > _FEWEST_DAYS)
-    usable = usable[np.argsort(n_days[usable])]
+    if not len(usable):
+        return result
+    usable, memories = usable[np.argsort(n_days[usable])], _memories(panel, past, day)
     for batch in batches(n_days[usable], BATCH_ROWS // 4):
         some = usable[batch]
         asked = queries.take(some), ahead[some], n_days[some]
@@ -67,6 +70,7 @@ def _forecasts(
     ago = np.maximum(np.arange(1 - now.stop, n_days.max()), 0)
     origins = queries.origin[:, None] - day * np.minimum(ago, n_days[:, None] - 1)
     targets = origins + lead
+    # Each memory is read at the target's phase, in the last period that the origin has seen.
     recent, daily, weekly = (
         memory[targets - period * -(-lead // period)]
         for memory, period in zip(memories, (1, day, 7 * day), strict=True)

@@ -15,7 +15,7 @@ from skreservoir._features.level_shifts import find_shifts
 from skreservoir._features.outliers import find_anomalies
 from skreservoir._features.seasons import Cycle, Seasons
 from skreservoir._forecasting.combination import log_weights
-from skreservoir._smoothing.bank import Bank, Rows, bank_for, blended, smooth
+from skreservoir._smoothing.bank import Bank, BankRows, bank_for, blended, smooth
 from skreservoir._typing import Floats, Ints
 
 N_TRAITS = 6
@@ -189,13 +189,13 @@ def local_forecast(
     )
 
 
-def rows_of(windows: Windows, values: Floats, weights: Floats) -> Rows:
+def rows_of(windows: Windows, values: Floats, weights: Floats) -> BankRows:
     steps = np.nan_to_num(np.abs(np.diff(values, prepend=np.nan)))
     steps[windows.panel.bounds[:-1]] = 0
     usual = windows.total(steps * windows.known) / np.maximum(windows.mean(steps > TINY), TINY)
     limits = np.where(windows.intermittent | (usual == 0), np.inf, 2.5 * usual / windows.count)
     bounds, slopes = windows.panel.bounds.copy(), windows.slope(values)
-    return Rows(values, weights, bounds, slopes, limits, windows.intermittent)
+    return BankRows(values, weights, bounds, slopes, limits, windows.intermittent)
 
 
 def _blends(bank: Bank, losses: Floats, counts: Floats, intermittent: np.ndarray) -> Floats:

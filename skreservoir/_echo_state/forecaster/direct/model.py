@@ -10,9 +10,11 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from skreservoir._data.history import Changes
 from skreservoir._data.panel import Panel, batches
+from skreservoir._echo_state.base import is_auto
 from skreservoir._echo_state.forecaster.direct.forecasts import TargetModel
+from skreservoir._echo_state.forecaster.direct.stages import stages
 from skreservoir._echo_state.forecaster.direct.training import fit_target
-from skreservoir._echo_state.forecaster.settings import Settings, is_auto
+from skreservoir._echo_state.forecaster.settings import Settings
 from skreservoir._forecasting.components import Components, Scenarios
 from skreservoir._forecasting.model import Context
 from skreservoir._forecasting.paths import Shocks
@@ -54,7 +56,7 @@ class DirectModel:
     def components(self, history: Panel, query: Panel, scenarios: Scenarios) -> Components:
         n_past, year = history.past.shape[1], self.targets[0].preparation.seasons.year
         parts = self._by_shard(
-            TargetModel.stages, history, query, lambda series: (scenarios.select(series), n_past)
+            stages, history, query, lambda series: (scenarios.select(series), n_past)
         )
         return Components(np.stack(list(map(np.hstack, parts)), axis=-1), (year,) if year else ())
 

@@ -11,6 +11,7 @@ from skreservoir._features.tuning import TUNING
 from skreservoir._jit import kernel
 from skreservoir._typing import Floats, Ints
 
+# The first columns are the shared effects of events and of covariates.
 _N_MULTIPLES = 2
 # A squared t statistic past which a departure is kept, whatever the prior.
 _BEYOND_DOUBT = 9.0

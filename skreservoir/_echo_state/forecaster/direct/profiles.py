@@ -12,11 +12,15 @@ from skreservoir._echo_state.forecaster.direct.windows import TINY, Windows
 from skreservoir._features.seasons import Cycle, Seasons
 from skreservoir._typing import Floats
 
+# A window has no profile of its own until it holds so many turns of the cycle.
 _MIN_REPEATS = 1.5
+# Residuals are clipped at this many times their mean size.
 _CLIP = 3.0
-_DOUBT = 1.8
-_DOUBT_OF_SLOW = 1.5
+# A harmonic is dropped unless its power is this many times that of the noise.
+_DOUBT, _DOUBT_OF_SLOW = 1.8, 1.5
+# The share of a harmonic's evidence that is the mean over all harmonics.
 _POOLING = 0.3
+# The prior precision of a window's multiple of the panel's profile, whose prior mean is 1.
 _WEIGHT_OF_SHARED = 4.0
 _SHOCKS_IN_SHARED = 0.5
 _MIN_SERIES = 5

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from skreservoir._echo_state.forecaster.direct.effects import N_BLOCKS
+from skreservoir._echo_state.forecaster.direct.effects import N_BLOCKS, with_each_left_out
 from skreservoir._features.tuning import TUNING
 from skreservoir._saving.records import record
 from skreservoir._typing import Floats, Ints
@@ -16,11 +16,17 @@ MOST_SPREADS = 6.0
 """The bound on a departure and on a correction."""
 
 _MOST_STEPS = 8
+# The absolute error is rounded off within about so many spreads of 0.
 _SOFTNESS = 0.5
 
 
 def bounded(spreads: np.ndarray) -> np.ndarray:
     return MOST_SPREADS * np.tanh(spreads / MOST_SPREADS)
+
+
+def departure(other: Floats, forecast: Floats, spread: Floats) -> Floats:
+    """From a forecast to another, in bounded spreads; 0 where the other is NaN."""
+    return bounded(np.nan_to_num(other - forecast) / spread)
 
 
 @dataclass(frozen=True)
@@ -30,42 +36,41 @@ class Features:
     matrix: np.ndarray
     risks: np.ndarray
 
-    @classmethod
-    def of(
-        cls,
-        departures: np.ndarray,
-        n_local: int,
-        trends: list[int],
-        lead: Floats,
-        states: np.ndarray,
-        query: Floats,
-        seed: int,
-    ) -> Features:
-        """Each departure, and then its products with the lead and with the reservoir's units.
 
-        Each unit scales one departure: one of `trends` by its state at the origin, or one after
-        the first `n_local` by its state after one more step, which takes in the `query`.
-        """
-        n_departures, n_units = departures.shape[1], states.shape[1]
-        others = np.arange(n_local, n_departures)
-        n_trend_units = n_units * len(trends) // (len(trends) + len(others))
-        plain, gates = np.split(states, [n_trend_units], axis=1)
-        shape = query.shape[1], gates.shape[1]
-        weights = np.random.default_rng(seed).standard_normal(shape, np.float32)
-        gates = np.tanh(gates + np.float32(query * 1.5 / np.sqrt(query.shape[1])) @ weights)
-        columns = [departures, departures[:, n_local:] * lead[:, None].astype(np.float32)]
-        for units, moves, size in (
-            (plain, trends, TUNING.trend_gates),
-            (gates, others, TUNING.query_gates),
-        ):
-            size *= np.sqrt(min(len(moves) / max(units.shape[1], 1), 1))
-            scaled = np.float32(size) * departures
-            columns.append(units * scaled[:, np.resize(moves, units.shape[1])])
-        return cls(np.hstack(columns), departures[:, :0])
+def gated(
+    departures: np.ndarray,
+    n_local: int,
+    trends: list[int],
+    lead: Floats,
+    states: np.ndarray,
+    query: Floats,
+    seed: int,
+) -> np.ndarray:
+    """Each departure, and then its products with the lead and with the reservoir's units.
+
+    Each unit scales one departure: one of `trends` by its state at the origin, or one after
+    the first `n_local` by its state after one more step, which takes in the `query`.
+    """
+    n_departures, n_units = departures.shape[1], states.shape[1]
+    others = np.arange(n_local, n_departures)
+    n_trend_units = n_units * len(trends) // (len(trends) + len(others))
+    plain, gates = np.split(states, [n_trend_units], axis=1)
+    shape = query.shape[1], gates.shape[1]
+    weights = np.random.default_rng(seed).standard_normal(shape, np.float32)
+    gates = np.tanh(gates + np.float32(query * 1.5 / np.sqrt(query.shape[1])) @ weights)
+    columns = [departures, departures[:, n_local:] * lead[:, None].astype(np.float32)]
+    for units, moves, size in (
+        (plain, trends, TUNING.trend_gates),
+        (gates, others, TUNING.query_gates),
+    ):
+        size *= np.sqrt(min(len(moves) / max(units.shape[1], 1), 1))
+        scaled = np.float32(size) * departures
+        columns.append(units * scaled[:, np.resize(moves, units.shape[1])])
+    return np.hstack(columns)
 
 
 @record("direct_readout")
-class Readout:
+class SharedReadout:
     """Coefficients of the correction in spreads, and of the log of the size of what is left."""
 
     coef: Floats
@@ -81,7 +86,7 @@ class Readout:
         alpha: float,
         for_mean: bool,
         worth: float,
-    ) -> tuple[Readout, Floats, Floats]:
+    ) -> tuple[SharedReadout, Floats, Floats]:
         """Also returned are the errors of fits that left out their block, and their sizes."""
         coef, corrections = _regression(features.matrix, errors, weights, blocks, alpha, for_mean)
         errors = errors - np.clip(corrections, -MOST_SPREADS, MOST_SPREADS)
@@ -106,8 +111,7 @@ def _regression(
     """
     roots = np.sqrt(weights, dtype=np.float32)[:, None]
     parts = (matrix[blocks == block] * roots[blocks == block] for block in range(N_BLOCKS))
-    grams = np.array([part.T @ part for part in parts], np.float64)
-    grams = grams.sum(axis=0) - np.concatenate([0 * grams[:1], grams])
+    grams = with_each_left_out(np.array([part.T @ part for part in parts], np.float64))
     alpha += 1e-5 * grams[0].diagonal().max() + 1e-12  # Clear of single precision's rounding.
     factors = [cho_factor(gram + alpha * np.eye(len(gram)), check_finite=False) for gram in grams]
     counted = weights[:, None] * (blocks[:, None] != np.arange(-1, N_BLOCKS))

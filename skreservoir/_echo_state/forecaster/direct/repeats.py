@@ -9,7 +9,9 @@ from skreservoir._typing import Floats
 
 _MIN_ROWS, _MAX_ROWS = 24, 96
 _MIN_LAGS, _MAX_LAGS = 14, 64
+# A period's error must be under this share of its rivals'.
 _CLEARLY = 0.3
+# The rise from one period to the next keeps this share of itself in each further period.
 _FADING_RISE = 0.7
 
 

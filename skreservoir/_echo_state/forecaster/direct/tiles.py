@@ -42,18 +42,13 @@ class Tiles:
         ]
         self._origin = np.where(self._target > first, np.minimum(previous, last), settled)
 
-        block = np.where(
-            self._target > last,
-            -1,
-            (last - np.where(self._target > first, self._origin, first)) // max_rows,
-        )
+        # Blocks of `max_rows` are numbered back from the last observation, and -1 lies after it.
+        anchor = np.where(self._target > first, self._origin, first)
+        block = np.where(self._target > last, -1, (last - anchor) // max_rows)
         changes = (np.diff(series, prepend=-1) != 0) | (np.diff(block, prepend=-1) != 0)
         heads = np.flatnonzero(changes)
-        self.bounds, self._ahead, self._series = (
-            np.append(heads, len(rows)),
-            block[heads] < 0,
-            series[heads],
-        )
+        self.bounds = np.append(heads, len(rows))
+        self._ahead, self._series = block[heads] < 0, series[heads]
         self._stop = last[heads] + 1 - max_rows * np.maximum(block[heads], 0)
         warm_up = np.where(self._ahead, 0, max_rows // 4)
         self.lengths = np.minimum(self._stop - first[heads], max_rows + warm_up)
@@ -78,11 +73,8 @@ class Tiles:
 
         source = np.minimum(ranges(starts, n_known + n_added), len(history.time) - 1)
         panel, new = history.take(bounds, source, self._series[batch]), target[added]
-        panel.time[new], panel.y[new], panel.X[new] = (
-            query.time[rows[added]],
-            np.nan,
-            query.X[rows[added]],
-        )
+        panel.time[new], panel.X[new] = query.time[rows[added]], query.X[rows[added]]
+        panel.y[new] = np.nan
         if panel.past.shape[1]:
             panel.past[new] = np.nan
         cuts = bounds[:-1] + n_known

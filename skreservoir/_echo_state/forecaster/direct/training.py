@@ -13,7 +13,7 @@ from skreservoir._echo_state.forecaster.direct.drive import N_OTHER_INPUTS
 from skreservoir._echo_state.forecaster.direct.effects import N_BLOCKS, fit_effects
 from skreservoir._echo_state.forecaster.direct.errors import ErrorProcess
 from skreservoir._echo_state.forecaster.direct.features import (
-    Adjusted,
+    AdjustedRows,
     Ahead,
     Featuriser,
     own_columns,
@@ -23,7 +23,7 @@ from skreservoir._echo_state.forecaster.direct.forecasts import TargetModel
 from skreservoir._echo_state.forecaster.direct.local import N_TRAITS
 from skreservoir._echo_state.forecaster.direct.own import own_variances
 from skreservoir._echo_state.forecaster.direct.profiles import pooled_profiles
-from skreservoir._echo_state.forecaster.direct.readout import Features, Readout, bounded
+from skreservoir._echo_state.forecaster.direct.readout import Features, SharedReadout, departure
 from skreservoir._echo_state.forecaster.direct.tiles import WINDOW_ROWS, history_rows
 from skreservoir._echo_state.forecaster.direct.uncertainty import Uncertainty
 from skreservoir._echo_state.forecaster.direct.windows import BATCH_ROWS, Queries, Windows
@@ -46,7 +46,11 @@ _MOST_ORIGINS = 10_000
 _LEADS_OF_ORIGIN = 6
 _LONGEST_LEAD = 64
 _MOST_OWN_EFFECTS = 8
-_MOST_HOURLY_TRIALS, _LEAST_WEIGHT = 600, 0.1
+_MOST_HOURLY_TRIALS = 600
+# Readouts by time of day that earn less are not worth their cost in each forecast.
+_LEAST_HOURLY_WEIGHT = 0.1
+# The errors of a fold that knows fewer would teach the readout only noise.
+_FEWEST_OBSERVATIONS = 4
 
 # What "auto" stands for in the reservoirs of the innovations and of the covariates.
 _STEERING = {"spectral_radius": 0.9, "input_scaling": 1.0, "bias_scaling": 0.3}
@@ -75,7 +79,7 @@ def fit_target(history: Panel, settings: Settings, context: Context, alpha: floa
 
 def _fit_featuriser(
     rows: Prepared, settings: Settings, alpha: float
-) -> tuple[Featuriser, Adjusted]:
+) -> tuple[Featuriser, AdjustedRows]:
     """Also returned are the rows with effects that were learned without their own block."""
     panel, seasons, n_features = rows.panel, rows.seasons, rows.X.shape[1]
     effects, parts, year = None, np.zeros((len(panel.time), 2)), None
@@ -88,10 +92,8 @@ def _fit_featuriser(
         year = Year.fit(panel, rows.values - parts.sum(axis=1) - rows.seasonal, seasons.year)
     adjusted = with_year(rows, parts, year)
 
-    main, variance = (
-        np.argsort(-np.abs(rows.X).mean(axis=0), kind="stable")[:_MOST_OWN_EFFECTS],
-        np.empty(0),
-    )
+    main = np.argsort(-np.abs(rows.X).mean(axis=0), kind="stable")[:_MOST_OWN_EFFECTS]
+    variance = np.empty(0)
     if effects:
         windows = Windows(panel, panel.lengths, rows.is_intermittent).with_y(adjusted.values)
         columns = own_columns(adjusted.parts, rows.events.is_holiday, rows.X[:, main])
@@ -111,12 +113,12 @@ def _fit_featuriser(
 
 
 def _backtest(
-    featuriser: Featuriser, adjusted: Adjusted, alpha: float, n_jobs: int | None
-) -> tuple[dict[bool, Readout], Uncertainty, float]:
+    featuriser: Featuriser, adjusted: AdjustedRows, alpha: float, n_jobs: int | None
+) -> tuple[dict[bool, SharedReadout], Uncertainty, float]:
     """A readout for smooth series and one for intermittent ones; what their errors show; and
     the weight that the readouts by time of day earn on those errors."""
-    rows, panel, values = adjusted.rows, adjusted.rows.panel, adjusted.values
-    budget = min(_MOST_FOLD_ROWS, _FOLD_ROWS_PER_ROW * max(len(values), WINDOW_ROWS))
+    rows, panel = adjusted.rows, adjusted.rows.panel
+    budget = min(_MOST_FOLD_ROWS, _FOLD_ROWS_PER_ROW * max(len(panel.time), WINDOW_ROWS))
     folds, ends = expanding_folds(
         panel, WINDOW_ROWS, featuriser.longest_lead, budget, TUNING.freshness
     )
@@ -124,26 +126,9 @@ def _backtest(
     if not len(fold):
         return {}, Uncertainty.unchecked(), 0.0
 
-    costs = folds.stops - folds.starts + 3 * np.bincount(fold, minlength=len(ends))
-    tasks = []
-    for batch in batches(costs, BATCH_ROWS):
-        asked = slice(*np.searchsorted(fold, [batch.start, batch.stop]))
-        if asked.stop > asked.start:
-            part = folds.take(batch), fold[asked] - batch.start, queries.take(asked)
-            known = adjusted.at(queries.target[asked])
-            tasks.append(delayed(featuriser.features)(adjusted, values, *part, known))
-    # The work is bounded, and sending the rows to other machines would cost more than it.
-    results = Parallel(n_jobs if len(tasks) > 1 else 1, require="sharedmem")(
-        progress(tasks, "Backtesting")
+    forecast, spread, process, matrix, risks = _local_forecasts(
+        featuriser, adjusted, folds, fold, queries, n_jobs
     )
-    forecast, spread, process = (
-        np.concatenate([getattr(local, name) for local, _ in results])
-        for name in ("forecast", "spread", "process")
-    )
-    matrix, risks = (
-        np.vstack([getattr(each, name) for _, each in results]) for name in ("matrix", "risks")
-    )
-
     series = folds.series[fold]
     intermittent, varies = rows.is_intermittent[series], spread > 1e-7
     errors = (rows.actual[queries.target] - forecast) / spread
@@ -160,7 +145,7 @@ def _backtest(
         is_used = varies & (intermittent == kind)
         used = slice(None) if is_used.all() else is_used
         parts = Features(matrix[used], risks[used]), errors[used], weights[used], blocks[used]
-        readouts[kind], rest, sizes = Readout.fit(*parts, alpha, kind, queries.worth)
+        readouts[kind], rest, sizes = SharedReadout.fit(*parts, alpha, kind, queries.worth)
         forecast[used] += spread[used] * (errors[used] - rest)
         spread[used], errors[used] = spread[used] * sizes, rest / sizes
     # Only the later origins have windows as long as those of real forecasts.
@@ -170,12 +155,39 @@ def _backtest(
     if featuriser.reservoir and rows.seasons.day > 1 and len(smooth):
         some = smooth[spaced(len(smooth), min(len(smooth) // 8 + 1, _MOST_HOURLY_TRIALS))]
         known = Ahead.stack([adjusted.at(queries.target[some])])
-        change = (
-            featuriser.hourly(adjusted, queries.take(some), known, alpha)[:, 0] - forecast[some]
-        )
-        change = bounded(np.nan_to_num(change) / spread[some])
+        hourly = featuriser.hourly(adjusted, queries.take(some), known, alpha)[:, 0]
+        change = departure(hourly, forecast[some], spread[some])
         weight = earned_weight(errors[some], change, len(some) / 4)
-    return readouts, Uncertainty.fit(*trials), weight if weight >= _LEAST_WEIGHT else 0.0
+    return readouts, Uncertainty.fit(*trials), weight if weight >= _LEAST_HOURLY_WEIGHT else 0.0
+
+
+def _local_forecasts(
+    featuriser: Featuriser,
+    adjusted: AdjustedRows,
+    folds: Folds,
+    fold: Ints,
+    queries: Queries,
+    n_jobs: int | None,
+) -> list[np.ndarray]:
+    """Each query's forecast, spread and error process; then the readout's matrix and risks."""
+
+    def of(batch: slice, asked: slice) -> tuple[np.ndarray, ...]:
+        some = queries.take(asked)
+        local, features = featuriser.features(
+            adjusted, folds.take(batch), fold[asked] - batch.start, some, adjusted.at(some.target)
+        )
+        return local.forecast, local.spread, local.process, features.matrix, features.risks
+
+    costs = folds.stops - folds.starts + 3 * np.bincount(fold, minlength=len(folds.cuts))
+    tasks = []
+    for batch in batches(costs, BATCH_ROWS):
+        first, stop = np.searchsorted(fold, [batch.start, batch.stop])
+        if stop > first:
+            tasks.append(delayed(of)(batch, slice(first, stop)))
+    # The work is bounded, and sending the rows to other machines would cost more than it.
+    parallel = Parallel(n_jobs if len(tasks) > 1 else 1, require="sharedmem")
+    results = parallel(progress(tasks, "Backtesting"))
+    return [np.concatenate(parts) for parts in zip(*results, strict=True)]
 
 
 def _queries(
@@ -193,17 +205,15 @@ def _queries(
     moved = origin + (panel.bounds[series + 1] - 1 - origin) % rows.seasons.day
     origin = np.where((rng.random(len(fold)) < 0.5) & (moved < ends[fold]), moved, origin)
     origin = origin[np.lexsort((origin, fold))]
-    strata = (
-        np.arange(_LEADS_OF_ORIGIN) + rng.random((len(fold), _LEADS_OF_ORIGIN))
-    ) / _LEADS_OF_ORIGIN
+    strata = np.arange(_LEADS_OF_ORIGIN) + rng.random((len(fold), _LEADS_OF_ORIGIN))
+    strata /= _LEADS_OF_ORIGIN
     reach = np.minimum(longest_lead, panel.lengths[series] // 3 + 1)
     lead = ((reach[:, None] + 1) ** strata).astype(np.int64)
 
     target, n_known = origin[:, None] + lead, np.append(0, np.cumsum(rows.known))
     usable = (target < folds.stops[fold, None]) & ~np.isnan(rows.actual.take(target, mode="clip"))
-    usable &= (rows.known[origin] & (n_known[folds.cuts] - n_known[folds.starts] >= 4)[fold])[
-        :, None
-    ]
+    has_history = n_known[folds.cuts] - n_known[folds.starts] >= _FEWEST_OBSERVATIONS
+    usable &= (rows.known[origin] & has_history[fold])[:, None]
     row, lead = usable.nonzero()[0], lead[usable]
     # Series of a panel share their shocks, and forecasts that overlap in time share their errors.
     weights = TUNING.row_weight / np.sqrt(panel.n_series + 100) * np.minimum(1, strides[row] / lead)

@@ -30,8 +30,8 @@ With the probability `closed` it is zero. With the probability `doubt` each, it 
 intermittent.
 """
 
-_PRIOR_ERRORS = 50
-_PRIOR_PAIRS = 1000
+# The error processes' own account counts for so many backtest errors, and pairs of them.
+_PRIOR_ERRORS, _PRIOR_PAIRS = 50, 1000
 _SLIGHT_CORRELATION = 0.03
 _LONGEST_TOTAL = 28
 _MAX_PAIR_DISTANCE = 4
@@ -51,6 +51,8 @@ class Uncertainty:
     independent, common : float
         The shares of a path's variance that come from fresh noise at each step, and from one
         draw for all steps. The error process gives the rest.
+    median : float
+        Of the errors, in spreads. The calibration is of the errors less this.
     """
 
     calibration: Calibration

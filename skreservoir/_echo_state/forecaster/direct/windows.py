@@ -12,6 +12,7 @@ from skreservoir._smoothing.averages import fading_means, moving_average
 from skreservoir._typing import Floats, Ints
 
 BATCH_ROWS = 2**15
+"""About so many rows are smoothed at a time, which bounds the memory."""
 _MANY_ROWS = 40
 TINY = 1e-9
 """Differences under this share of a series' size are rounding."""
