@@ -17,7 +17,7 @@ from skreservoir._echo_state.base import (
 from skreservoir._features.scaling import standardisation
 from skreservoir._reservoir import Reservoir
 from skreservoir._time.axis import holds_dates, refuse_shuffled_labels
-from skreservoir._time.rows import Rows, RowTimes, follow_times, read_rows, start_times
+from skreservoir._time.rows import RowTimes, SequenceRows, follow_times, read_rows, start_times
 from skreservoir._typing import Floats, Ints
 
 START = [StrOptions({"continue", "fresh"})]
@@ -30,7 +30,7 @@ class Batch:
 
     inputs: Floats
     bounds: Ints
-    rows: Rows
+    rows: SequenceRows
 
     @property
     def ids(self) -> list[Any]:
@@ -114,7 +114,7 @@ class SequenceEstimator(Estimator):
             # scikit-learn's checks would take ten times as long as a step of the reservoir.
             if reset:
                 self.n_features_in_ = X.shape[1]
-            rows, inputs = Rows(X, slice(None), None, None, None), X
+            rows, inputs = SequenceRows(X, slice(None), None, None, None), X
         else:
             rows = read_rows(X, y)
             inputs = self._validated(rows.features, reset)[rows.order]

@@ -26,7 +26,7 @@ from skreservoir.exceptions import SkippedRowsWarning
 
 
 @dataclass(frozen=True)
-class Rows:
+class SequenceRows:
     """The rows of X, grouped into sequences.
 
     Attributes
@@ -57,13 +57,13 @@ class RowTimes:
     last: Floats
 
 
-def read_rows(X: Any, y: Any = None) -> Rows:
+def read_rows(X: Any, y: Any = None) -> SequenceRows:
     """Group X into sequences. Raises if its dates are out of order, or y's index differs."""
     X = as_pandas(X)
     refuse_sequences(X)
     X = pd.DataFrame(index=X) if isinstance(X, pd.Index) else X
     if not isinstance(X, pd.DataFrame) or not len(X):
-        return Rows(X, slice(None), None, None, None)
+        return SequenceRows(X, slice(None), None, None, None)
     if isinstance(y, pd.Series | pd.DataFrame) and not X.index.equals(y.index):
         # A frame that a transformer relabelled has no index left to compare.
         relabelled = not is_time_index(X.index) and is_time_index(y.index)
@@ -78,7 +78,7 @@ def read_rows(X: Any, y: Any = None) -> Rows:
             "To forecast a series from its own past, use EchoStateForecaster."
         )
     if index is None:
-        return Rows(X, slice(None), None, None, None)
+        return SequenceRows(X, slice(None), None, None, None)
 
     axis = Axis.of(index)
     grouped = (axis.series[1:] >= axis.series[:-1]).all()
@@ -92,12 +92,12 @@ def read_rows(X: Any, y: Any = None) -> Rows:
             "index."
         )
     if axis.ids is None:
-        return Rows(X, order, None, None, axis)
+        return SequenceRows(X, order, None, None, axis)
     bounds = np.searchsorted(axis.series, np.arange(len(axis.ids) + 1))
-    return Rows(X, order, bounds, axis.ids.to_numpy(), axis)
+    return SequenceRows(X, order, bounds, axis.ids.to_numpy(), axis)
 
 
-def start_times(rows: Rows) -> RowTimes | None:
+def start_times(rows: SequenceRows) -> RowTimes | None:
     """The spans of the rows of a fit. Warns if rows were skipped."""
     if rows.axis is None:
         return None
@@ -110,7 +110,7 @@ def start_times(rows: Rows) -> RowTimes | None:
 
 
 def follow_times(
-    rows: Rows, seen: RowTimes | None, known: Ints, *, replay: bool = False
+    rows: SequenceRows, seen: RowTimes | None, known: Ints, *, replay: bool = False
 ) -> tuple[RowTimes | None, Bools]:
     """Check that each sequence of `rows` continues where the model left it.
 
@@ -149,7 +149,7 @@ def follow_times(
     return RowTimes(seen.calendar, *spans), replayed
 
 
-def _spans(rows: Rows, calendar: Calendar) -> tuple[Floats, Floats]:
+def _spans(rows: SequenceRows, calendar: Calendar) -> tuple[Floats, Floats]:
     assert rows.axis is not None
     offsets = calendar.offsets(rows.axis.times)[rows.axis.codes]
     within = rows.axis.series[1:] == rows.axis.series[:-1]
