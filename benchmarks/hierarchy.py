@@ -122,7 +122,7 @@ def summary(rows: list[dict[str, object]]) -> pd.DataFrame:
         errors = part[["summed", "reconciled"]]
         errors = pd.concat([errors, errors.mean().to_frame((data, "mean of levels")).T])
         table = errors.round(3).add_prefix("MASE, ")
-        table["Change, %"] = (100 * errors["reconciled"] / errors["summed"] - 100).round(1)
+        table["Change, %"] = (100 * errors["reconciled"] / errors["summed"] - 100).round(1) + 0.0
         for kind in ("summed", "reconciled"):
             table[f"80% band, {kind}"] = (100 * part[f"inside {kind}"] / part["n"]).round(1)
         for kind in ("summed", "reconciled"):
@@ -162,7 +162,7 @@ def cost(n_series: int, is_hierarchy: bool) -> dict[str, object]:
         return middle - start, time.process_time() - middle
 
     measured(200)
-    fit, forecast = np.min([measured(n_series) for _ in range(3)], axis=0)
+    fit, forecast = measured(n_series)
     return {
         "Series": f"{n_series:,}",
         "Model": "With totals by store, by item and of all" if is_hierarchy else "Items alone",
@@ -188,7 +188,7 @@ def main() -> None:
             for is_hierarchy in (False, True):
                 with ProcessPoolExecutor(1, get_context("spawn")) as pool:
                     rows.append(pool.submit(cost, n_series, is_hierarchy).result())
-        note = "CPU seconds on one thread, the best of three."
+        note = "CPU seconds on one thread, warm."
         write_table("hierarchy_cost", pd.DataFrame(rows), ["pandas", "scipy"], note)
 
 

@@ -193,6 +193,31 @@ def test_a_total_has_the_spread_of_its_errors(n_shops, shared):
     assert_allclose(paths.std(axis=1), deviation, rtol=0.25)
 
 
+class Biased:
+    """A model that is a tenth too low for the series below a size, or else for those above it."""
+
+    def __init__(self, model, for_items):
+        self.model, self.for_items, self.predictive = model, for_items, model.predictive
+
+    def updated(self, history, changes):
+        return Biased(self.model.updated(history, changes), self.for_items)
+
+    def predict(self, history, query):
+        points = self.model.predict(history, query)
+        return points * np.where((points < 2000) == self.for_items, 0.9, 1)
+
+
+@pytest.mark.parametrize("for_items", [True, False])
+def test_totals_earn_their_weight_only_where_they_are_right(for_items):
+    class Forecaster(SeasonalNaiveForecaster):
+        def _fit_model(self, history, context):
+            return Biased(super()._fit_model(history, context), for_items)
+
+    y = panel(mean=1000)
+    forecast = HierarchicalForecaster(Forecaster()).fit(y.index, y).forecast(7, series="all")
+    assert_allclose(forecast, 3000, rtol=0.04)
+
+
 @pytest.mark.parametrize(
     "keys", [[3, 20], pd.CategoricalIndex(["z", "a"]), pd.to_datetime(["2020", "2021"])], ids=str
 )
