@@ -60,15 +60,18 @@ class LatentModel:
             return None
         others, (known, asked) = list(scenarios.queries(query)), self.inputs.rows(history, query)
         changes = regressors.changes(history, query, others[:-1]) if len(others) > 1 else ()
-        queries = [*(replace(asked, X=asked.X + change) for change in changes), asked]
-        means = [dynamics.mean(known, each) for each in queries]
+        X = np.stack([*(asked.X + change for change in changes), asked.X], axis=1)
+        # One query with each row once for each scenario shares the work on the dates.
+        together = asked.take(len(others) * asked.bounds, np.arange(len(X)).repeat(len(others)))
+        means = dynamics.mean(known, replace(together, X=X.reshape(len(together.time), X.shape[2])))
+        means = means.reshape(len(X), len(others), -1).swapaxes(0, 1)
         periods = tuple(p for p in dynamics.parts[0].system.periods if p not in scenarios.seasons)
-        ordinary = dynamics.ordinary(known, queries[0], means[0], periods)
+        ordinary = dynamics.ordinary(known, replace(asked, X=X[:, 0]), means[0], periods)
         variants = [(others[0].X, False), *((each.X, True) for each in others)]
         closed = self.inputs.closed_if(history, query, variants)
         stages = (
             zero_if_closed(closed[0], ordinary),
-            zero_if_closed(closed[1:], self.unscaled(query, np.array(means))),
+            zero_if_closed(closed[1:], self.unscaled(query, means)),
         )
         return Components(np.concatenate(stages) * self._to_mean(query), periods)
 
