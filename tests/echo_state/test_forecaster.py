@@ -212,3 +212,15 @@ def test_a_series_without_any_sale_does_not_disturb_its_panel():
     forecast = fit(EchoStateForecaster(), y).forecast(7)
     assert (forecast["d"] == 0).all()
     assert_allclose(forecast["a"], weekly_signal(forecast["a"].index), atol=2)
+
+
+@pytest.mark.parametrize("n_unobserved", [0, 3])
+def test_the_level_does_not_follow_a_regressor_with_a_lasting_effect(n_unobserved):
+    y = weekly(207)
+    X = pd.DataFrame({"rain": np.random.default_rng(0).normal(size=207)}, y.index)
+    y += 5 * X["rain"].shift(fill_value=0)
+    y.iloc[200 - n_unobserved :] = np.nan
+    model = EchoStateForecaster().fit(X[:200], y[:200])
+    dry, wet = (model.explain(7, X[200:].assign(rain=rain)) for rain in (-2.0, 2.0))
+    assert (wet["rain"] - dry["rain"]).mean() > 10
+    assert_allclose(wet.drop(columns="rain"), dry.drop(columns="rain"), atol=0.01)

@@ -10,6 +10,7 @@ from skreservoir._data.panel import bounds_of, ranges
 from skreservoir._features.isolation import Isolation
 from skreservoir._features.preparation import Prepared
 from skreservoir._features.seasons import N_CLOCK_HANDS, clock
+from skreservoir._forecasting.backtest import Folds
 from skreservoir._typing import Floats, Ints
 
 N_OTHER_INPUTS = 1 + N_CLOCK_HANDS
@@ -44,6 +45,28 @@ def drive(rows: Prepared, X: Floats) -> tuple[Floats, Ints, Ints | slice]:
     places = Isolation.of(full, steps == 0, filled.cycles).places
     X = line + profiles[full.series, places]
     return inputs_at(filled, np.arange(len(X)), X, filled.events.is_holiday), bounds, edges[1:] - 1
+
+
+def drive_after_cuts(
+    rows: Prepared, folds: Folds, X: Floats, is_holiday: Floats
+) -> tuple[Floats, Ints, Ints | slice]:
+    """As `drive`, from the cut of each series on, for consecutive rows with other covariates."""
+    n_ahead, time = folds.stops - folds.cuts, rows.panel.time
+    ahead = ranges(folds.cuts, n_ahead)
+    given = inputs_at(rows, ahead, X, is_holiday)
+    if (time[folds.cuts] - time[folds.cuts - 1] <= 1).all():
+        return given, bounds_of(n_ahead), slice(None)
+
+    # The steps that are skipped after a cut lead up to these covariates too.
+    changed = rows.X.copy()
+    changed[ahead] = X
+    inputs, bounds, places = drive(rows, changed)
+    steps = np.arange(len(inputs))[places]
+    inputs[steps[ahead]] = given
+    firsts = steps[folds.cuts - 1] + 1
+    lengths = bounds[1:] - firsts
+    bounds = bounds_of(lengths)
+    return inputs[ranges(firsts, lengths)], bounds, ranges(bounds[1:] - n_ahead, n_ahead)
 
 
 def inputs_at(rows: Prepared, some: Ints, X: Floats, is_holiday: Floats) -> Floats:

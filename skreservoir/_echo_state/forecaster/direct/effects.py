@@ -7,7 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from skreservoir._data.panel import bounds_of, ranges
-from skreservoir._echo_state.forecaster.direct.drive import MEMORY_STEPS, drive, inputs_at
+from skreservoir._echo_state.forecaster.direct.drive import (
+    MEMORY_STEPS,
+    drive,
+    drive_after_cuts,
+    inputs_at,
+)
 from skreservoir._features.isolation import dependence, huber_weights, noise_sizes
 from skreservoir._features.preparation import Prepared
 from skreservoir._features.tuning import TUNING
@@ -80,8 +85,8 @@ class Effects:
             inputs = inputs_at(rows, before, rows.X[before], rows.events.is_holiday[before])
             states = self.reservoir.advance(inputs, bounds_of(n_before))
             for effect, variant in zip(effects, variants, strict=True):
-                inputs = inputs_at(rows, ahead, *variant)
-                effect += self._outputs(inputs, bounds_of(n_ahead), states)[:, 0]
+                inputs, bounds, places = drive_after_cuts(rows, folds, *variant)
+                effect += self._outputs(inputs, bounds, states)[places, 0]
         return effects
 
     def _shared(self, rows: Prepared, X: Floats, fit: Ints | int) -> Floats:
