@@ -89,7 +89,7 @@ def _closures(
     chance: Floats,
     odds: Floats,
 ) -> None:
-    is_likely = prior.max() > 0.5
+    is_likely, posterior = prior.max() > 0.5, np.empty(len(prior))
     for series in range(len(bounds) - 1):
         start, stop = bounds[series], bounds[series + 1]
         values = y[start:stop]
@@ -113,7 +113,9 @@ def _closures(
         if not is_sparse:
             mark_spells(y[start:stop], week, rate, tuning.by_chance, was_closed[start:stop])
         if len(dates):
-            p[end:] = yearly_chance(values, dates[rows], reach, closed, end, tuning.seen_once)
+            _raise_to(
+                p[end:], yearly_chance(values, dates[rows], reach, closed, end, tuning.seen_once)
+            )
 
         # A zero on a holiday says nothing of its weekday, nor one on a closed weekday of its date.
         in_run, open_share = closed | (np.arange(len(values)) >= end), 1.0
@@ -122,14 +124,17 @@ def _closures(
             n_seen, n_zeros, n_running = _counts(
                 values, own[:, columns], skipped, in_run, is_regular
             )
-            before = np.maximum(rate, (n_zeros - n_running + rate) / (n_seen - n_running + 1))
-            before = np.maximum(before, tuning.one_off * (columns.start == 0))
-            ratio = (n_running > 0) * before ** -np.minimum(n_running, 50)
-            ratio *= np.where(n_running < n_seen, tuning.change, 1)
-            odds[series] = np.where(n_seen > 0, ratio, odds[series])
-            weight = np.where(n_seen > 0, ratio, 1.0 * (prior > 0.5)) * prior
-            posterior = weight / (weight + 1 - prior)
-            posterior *= posterior > (1 - tuning.by_chance if is_sparse else tuning.seen_once)
+            least = max(rate, tuning.one_off * (columns.start == 0))
+            least_chance = 1 - tuning.by_chance if is_sparse else tuning.seen_once
+            for k in range(len(prior)):
+                seen, zeros, running = n_seen[k], n_zeros[k], n_running[k]
+                before = max(least, (zeros - running + rate) / (seen - running + 1))
+                ratio = (running > 0) * before ** -min(running, 50)
+                ratio *= tuning.change if running < seen else 1
+                odds[series, k] = ratio if seen else odds[series, k]
+                weight = (ratio if seen else 1.0 * (prior[k] > 0.5)) * prior[k]
+                posterior[k] = weight / (weight + 1 - prior[k])
+                posterior[k] *= posterior[k] > least_chance
             for row in range(len(values)):
                 for key in own[row, columns]:
                     p[row] = max(p[row], posterior[key] if key >= 0 else 0.0)
@@ -142,13 +147,20 @@ def _closures(
             last = np.flatnonzero(values == 0)[-1]
             leads = (time[rows][last + 1 :] - time[rows][last]) * 7 / week
             lasting = lasting_chance(n_last / open_share * 7 / week, np.abs(leads), tuning)
-            p[last + 1 :] = np.maximum(p[last + 1 :], lasting * (leads >= 0))
+            _raise_to(p[last + 1 :], lasting * (leads >= 0))
 
         is_apart = not is_sparse and _are_zeros_apart(values, rate, tuning)
         for row in range(start, stop):
             is_sure = was_closed[row] or chance[row] > tuning.certain
             chance[row] = 0.0 if abs(y[row]) > 0 else 1.0 if is_sure else chance[row]
             was_closed[row] |= y[row] == 0 and (is_apart or chance[row] > 0.5)
+
+
+@kernel()
+def _raise_to(chance: Floats, least: Floats) -> None:
+    # Assigning an array to a slice would add seconds to the compilation.
+    for row in range(len(chance)):
+        chance[row] = max(chance[row], least[row])
 
 
 @kernel()

@@ -295,6 +295,7 @@ def _pursuit(
             return found[:n_found]
         own = days[bounds[best] : bounds[best + 1]]
         # What is left on those days has the noise of the event, which no other rule should fit.
-        scores[own] = (scores[own] - best_effect) / np.hypot(1, variation * best_effect)
+        for day in own:
+            scores[day] = (scores[day] - best_effect) / np.hypot(1, variation * best_effect)
         found[n_found] = best
     return found

@@ -85,8 +85,10 @@ def _remove_seasons(
                 counts[places[row]] += 1
                 for j in range(rest.shape[1]):
                     mean[places[row], j] += rest[row, j]
+        has_seasons = counts.sum() >= 2 * n_places
         for place in range(n_places):
-            mean[place] *= (counts.sum() >= 2 * n_places) / max(counts[place], 1)
+            for j in range(rest.shape[1]):
+                mean[place, j] *= has_seasons / max(counts[place], 1)
         for row in range(bounds[series], bounds[series + 1]):
             for j in range(rest.shape[1]):
                 rest[row, j] = rest[row, j] - mean[places[row], j] if known[row] else 0

@@ -98,22 +98,24 @@ def _find_shifts(
 ) -> None:
     width = 2 * lasting
     for series in range(len(n_known)):
-        rows = bounds[series] + np.flatnonzero(
-            ~np.isnan(values[bounds[series] :][: n_known[series]])
-        )
-        y, n = values[rows], len(rows)
+        rows, y, n = np.empty(n_known[series], np.int64), np.empty(n_known[series]), 0
+        for row in range(bounds[series], bounds[series] + n_known[series]):
+            rows[n], y[n] = row, values[row]
+            n += not np.isnan(values[row])
         if n < 2 * width:
             continue
-        sums, steps = np.append(0, np.cumsum(y - y[0])), np.zeros(n)
+        y, sums, steps, strength = y[:n], np.zeros(n + 1), np.zeros(n), np.zeros(n)
+        for t in range(n):
+            sums[t + 1] = sums[t] + (y[t] - y[0])
         for t in range(lasting, n):
             before, after = min(width, t), min(width, n - t)
             steps[t] = (sums[t + after] - sums[t]) / after - (sums[t] - sums[t - before]) / before
-        some = steps[lasting :: 1 + n // 128]
-        drift = np.median(some)
-        noise = np.median(np.abs(np.diff(y)[:: 1 + n // 128]))
+        stride = 1 + n // 128
+        some = steps[lasting::stride].copy()
+        drift, noise = np.median(some), np.median(np.abs(y[1::stride] - y[:-1:stride]))
         usual = max(np.median(np.abs(some - drift)), noise / np.sqrt(width), 1e-9)
-        strength = np.abs(steps - drift) * np.sqrt(np.minimum((n - np.arange(n)) / width, 1))
-        strength[:lasting] = 0
+        for t in range(lasting, n):
+            strength[t] = abs(steps[t] - drift) * (np.sqrt((n - t) / width) if n - t < width else 1)
         while strength.max() > least * usual:
             t = int(strength.argmax())
             strength[max(t - lasting, 0) : t + lasting] = 0
@@ -125,7 +127,7 @@ def _find_shifts(
                 and sudden / size > 0.6
                 and beyond.min() > 0.3
             ):
-                if n - t >= lasting:
-                    offsets[bounds[series] : rows[t]] -= size
+                for row in range(bounds[series], rows[t] if n - t >= lasting else 0):
+                    offsets[row] -= size
                 if not age[series] or n - t < age[series]:
                     jump[series], age[series] = size, n - t

@@ -18,7 +18,8 @@ def mark_spells(
             length += values[row] == 0
             continue
         if length >= shortest and rate**length < by_chance:
-            closed[start:row] = values[start:row] == 0
+            for place in range(start, row):
+                closed[place] = values[place] == 0
         start, length = row + 1, 0
 
 

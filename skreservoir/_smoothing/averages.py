@@ -13,26 +13,34 @@ def moving_average(values: np.ndarray, known: Bools, bounds: Ints, width: int) -
     """
     columns = np.ascontiguousarray(values.reshape(len(values), -1))
     means = np.empty_like(columns)
-    _moving_average(columns, known, np.array(bounds), width, means)
+    n_sums, n_columns = np.diff(bounds).max(initial=0) + 1, columns.shape[1]
+    scratch = np.zeros((n_sums, n_columns)), np.zeros(n_sums), np.empty(n_columns)
+    _moving_average(columns, known, np.array(bounds), width, means, scratch)
     return means.reshape(values.shape)
 
 
 @kernel(fastmath={"contract"})
-def _moving_average(values: Floats, known: Bools, bounds: Ints, width: int, means: Floats) -> None:
+def _moving_average(
+    values: Floats, known: Bools, bounds: Ints, width: int, means: Floats, scratch: tuple
+) -> None:
     # A literal 1 lets the compiler drop the inner loops, which triples the speed of one column.
     if values.shape[1] == 1:
-        _window_means(values, known, bounds, width, means, 1)
+        _window_means(values, known, bounds, width, means, scratch, 1)
     else:
-        _window_means(values, known, bounds, width, means, values.shape[1])
+        _window_means(values, known, bounds, width, means, scratch, values.shape[1])
 
 
 @kernel(inline="always")
 def _window_means(
-    values: Floats, known: Bools, bounds: Ints, width: int, means: Floats, n_columns: int
+    values: Floats,
+    known: Bools,
+    bounds: Ints,
+    width: int,
+    means: Floats,
+    scratch: tuple,
+    n_columns: int,
 ) -> None:
-    longest = np.diff(bounds).max() if len(bounds) > 1 else 0
-    sums, counts = np.zeros((longest + 1, n_columns)), np.zeros(longest + 1)
-    slope = np.empty(n_columns)
+    sums, counts, slope = scratch
     for series in range(len(bounds) - 1):
         start, n = bounds[series], bounds[series + 1] - bounds[series]
         while n > 1 and not known[start + n - 1]:
@@ -42,10 +50,10 @@ def _window_means(
             counts[t + 1] = counts[t] + known[start + t]
             for j in range(n_columns):
                 sums[t + 1, j] = sums[t, j] + (values[start + t, j] if known[start + t] else 0.0)
-        n_first, n_last, slope[:] = counts[span], counts[n] - counts[n - span], 0
-        for j in range(n_columns if n > span and n_first * n_last > 0 else 0):
-            last = (sums[n, j] - sums[n - span, j]) / n_last
-            slope[j] = (last - sums[span, j] / n_first) / (n - span)
+        n_first, n_last = counts[span], counts[n] - counts[n - span]
+        for j in range(n_columns):
+            rise = (sums[n, j] - sums[n - span, j]) / n_last - sums[span, j] / n_first
+            slope[j] = rise / (n - span) if n > span and n_first * n_last > 0 else 0.0
         for t in range(bounds[series + 1] - start):
             a = min(max(t - span // 2, 0), n - span)
             b = min(max(t - (span - 1) // 2, 0), n - span)
