@@ -99,8 +99,7 @@ def next_steps_in(given: Query, horizon: int, series: Ints) -> Query:
         return replace(given, panel=panel, rows=slice(None), stamps=stamps)
     query = next_steps(history, horizon, series)
     owner, time = query.panel.series, query.panel.time
-    rows = rows_up_to(offered, owner, time + GRID_TOLERANCE) - 1
-    absent = (rows < offered.bounds[owner]) | (offered.time[rows] < time - GRID_TOLERANCE)
+    rows, absent = matching_rows(offered, owner, time)
     if absent.any():
         row = int(absent.argmax())
         raise ValueError(
@@ -110,6 +109,12 @@ def next_steps_in(given: Query, horizon: int, series: Ints) -> Query:
             * bool(history.timeline.keys)
         )
     return replace(query, panel=replace(query.panel, X=offered.X[rows]), unseen=given.unseen)
+
+
+def matching_rows(offered: Panel, series: Ints, time: Floats) -> tuple[Ints, Bools]:
+    """The row for each series and time, and where there is none."""
+    rows = rows_up_to(offered, series, time + GRID_TOLERANCE) - 1
+    return rows, (rows < offered.bounds[series]) | (offered.time[rows] < time - GRID_TOLERANCE)
 
 
 def require_regressors(query: Query) -> None:

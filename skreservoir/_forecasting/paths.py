@@ -76,18 +76,22 @@ class Shocks:
         """For `lengths` rows of each series. Rows of the same time share their factors."""
         own, shared = self.rng.spawn(2)
         asked, shape = np.flatnonzero(lengths), (len(self.mixing), self.n_paths)
-        draws = _streams(own, asked, lengths[asked], shape)
+        draws = normal_streams(own, asked, lengths[asked], shape)
         if n_factors := self.loadings.shape[2]:
             loadings = np.repeat(self.loadings, lengths, axis=0)
             draws *= np.sqrt(np.maximum(1 - (loadings**2).sum(axis=2, keepdims=True), 0))
             times, moments = np.unique(time, return_inverse=True)
-            factors = _streams(shared, times.view(np.int64), np.full(len(times), n_factors), shape)
+            factors = normal_streams(
+                shared, times.view(np.int64), np.full(len(times), n_factors), shape
+            )
             for i in range(n_factors):
                 draws += factors[n_factors * moments + i] * loadings[..., i, None]
         return np.moveaxis(self.mixing @ draws if len(self.mixing) > 1 else draws, -1, 0)
 
 
-def _streams(rng: np.random.Generator, keys: Ints, lengths: Ints, shape: tuple[int, int]) -> Floats:
+def normal_streams(
+    rng: np.random.Generator, keys: Ints, lengths: Ints, shape: tuple[int, int]
+) -> Floats:
     """The first `lengths` draws from a stream of each key's own, whatever other keys there are."""
     bits = np.random.PCG64(rng.integers(2**63))
     start, normal = bits.state, np.random.Generator(bits).standard_normal

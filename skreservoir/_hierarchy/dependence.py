@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import nnls
 from scipy.special import ndtri
 
-from skreservoir._forecasting.paths import Shocks, _streams
+from skreservoir._forecasting.paths import Shocks, normal_streams
 from skreservoir._hierarchy.structure import Hierarchy, indicator
 from skreservoir._hierarchy.totals import ratio
 from skreservoir._typing import Floats, Ints
@@ -42,7 +42,7 @@ class SharedShocks(Shocks):
                 # Items are asked for the same times, so their nth rows share a draw.
                 totals, owner = np.unique(np.repeat(groups, lengths), return_inverse=True)
                 steps, step = np.unique(time, return_inverse=True)
-                shared = self.mixing @ _streams(
+                shared = self.mixing @ normal_streams(
                     rng, totals, np.full(len(totals), len(steps)), shape
                 )
                 draws += np.sqrt(shares) * np.moveaxis(shared[owner * len(steps) + step], -1, 0)

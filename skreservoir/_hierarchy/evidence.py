@@ -9,7 +9,7 @@ from scipy.sparse import vstack
 from scipy.special import ndtri
 
 from skreservoir._data.history import Changes
-from skreservoir._data.panel import Panel, ranges
+from skreservoir._data.panel import Panel
 from skreservoir._data.selection import rows_up_to, spaced
 from skreservoir._forecasting.backtest import Folds, independent_forecasts, rolling_origins
 from skreservoir._forecasting.base import BaseForecaster
@@ -145,7 +145,7 @@ def _usual_changes(panel: Panel, lag: int) -> Floats:
     """The root mean square of each series' recent changes over `lag` rows."""
     recent = panel.recent(lag + _N_FOLDS * _LONGEST_LEAD)
     changes = recent.y - np.roll(recent.y, lag, axis=0)
-    changes[ranges(0 * recent.lengths, recent.lengths) < lag] = np.nan
+    changes[recent.row_numbers < lag] = np.nan
     return np.sqrt(recent.mean(changes**2))
 
 

@@ -14,8 +14,7 @@ from skreservoir._compat import safe_indexing
 from skreservoir._data import limits
 from skreservoir._data.history import History
 from skreservoir._data.panel import Panel, batches, bounds_of
-from skreservoir._data.queries import Query
-from skreservoir._data.selection import rows_up_to
+from skreservoir._data.queries import Query, matching_rows
 from skreservoir._hierarchy.structure import ALL, Hierarchy
 from skreservoir._time.axis import Axis, as_pandas
 from skreservoir._time.calendar import GRID_TOLERANCE
@@ -239,10 +238,8 @@ def _labels(history: History, hierarchy: Hierarchy, X: Any) -> list[Any]:
 def _regressors(history: History, series: Ints, time: Floats, given: Query | None) -> Floats:
     absent, X = np.ones(len(time), bool), np.empty(0)
     if given is not None:
-        offered = given.panel
-        rows = rows_up_to(offered, series, time + GRID_TOLERANCE) - 1
-        absent = (rows < offered.bounds[series]) | (offered.time[rows] < time - GRID_TOLERANCE)
-        X = offered.X[rows]
+        rows, absent = matching_rows(given.panel, series, time)
+        X = given.panel.X[rows]
     for row in np.flatnonzero(absent).tolist():
         raise ValueError(
             f"X has no row for {history.timeline.describe(series[row], time[row])}. A forecast "

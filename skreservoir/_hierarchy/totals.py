@@ -30,7 +30,7 @@ def totals_history(history: History, hierarchy: Hierarchy, holidays: str | None)
         panel = panel.select(hierarchy.items)
     if history.continuous:
         panel = kept(panel, panel.time == np.rint(panel.time))
-    grid, summing = Grid(panel), hierarchy.summing
+    grid, summing = _Steps(panel), hierarchy.summing
     observed = history.observed[hierarchy.items]
     sums, sizes = zip(
         *(
@@ -71,7 +71,7 @@ def totals_history(history: History, hierarchy: Hierarchy, holidays: str | None)
     return replace(history, timeline=timeline, panel=totals, stamps=None)
 
 
-class Grid:
+class _Steps:
     """Lays the rows of a panel out by series and step."""
 
     def __init__(self, panel: Panel) -> None:
