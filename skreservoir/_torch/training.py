@@ -99,6 +99,9 @@ class _Trainer:
 
     def __init__(self, module: nn.Module, schedule: Schedule, n_members: int) -> None:
         self.parameters = list(module.parameters())
+        # A user's module may hold a transposed matrix, of which there is no flat view.
+        for parameter in self.parameters:
+            parameter.data = parameter.data.contiguous()
         self.n_members, self.max_norm = n_members, schedule.max_norm
         self.optimizer = torch.optim.Adam(
             self.parameters, float(schedule.learning_rate), betas=(0.9, 0.99), fused=True

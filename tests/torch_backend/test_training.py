@@ -45,6 +45,13 @@ def test_it_reaches_the_least_squares_solution():
     assert_array_equal(module["w"].detach(), trained.weights["w"])
 
 
+def test_a_parameter_may_be_a_transposed_matrix():
+    module, target = torch.nn.ParameterDict({"w": torch.zeros(3, 2).T}), np.eye(2, 3)
+    schedule = Schedule(n_steps=150, learning_rate=0.1)
+    trained = train(module, lambda: distance_to(target)(module["w"]).sum(), schedule)
+    assert_allclose(trained.weights["w"], target, atol=0.01)
+
+
 def test_a_gradient_left_in_the_module_does_not_count():
     module = module_of(w=np.zeros(1))
     (100 * module["w"]).backward()
