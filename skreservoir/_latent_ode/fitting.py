@@ -50,13 +50,7 @@ def fit_latent_ode(
     if system and bool(system.field.own) == isinstance(dynamics, str):
         system = None
     fit = None if dynamics == "linear" else _field(settings, history, context, system)
-    return fit or _structural(settings, history, context)
-
-
-def _structural(settings: Settings, history: Panel, context: Context) -> Fit:
-    fit = fit_structural(history, context, settings.window, settings.scaling == "shared")
-    periods = tuple(sorted(fit.cycles.seasons + fit.cycles.found))
-    return Fit(fit.model, periods, float(fit.window), settings.step_size or 1.0, fit.loss_curve)
+    return fit or fit_structural(settings, history, context)
 
 
 # The matrices are small, and the threads of NumPy and torch would only wait for each other.
@@ -91,7 +85,8 @@ def _field(
         if is_optional:
             if not holdout or search.best.loss == np.inf or _is_plain(search.best.system, inputs):
                 return None
-            rival = _structural(settings, holdout.of_some_targets().earlier, context)
+            rows = holdout.of_some_targets().earlier
+            rival = fit_structural(settings, rows, context, calibrates=False)
             gain, periods = holdout.gain(fitter.model(search.best), rival.model), rival.periods
             if not gain > _needed_gain(sample, holdout, context):
                 return None

@@ -1,6 +1,6 @@
 """The stages of the structural model's fit: cycles, the linear parts, and calibration."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,43 +11,31 @@ from skreservoir._latent_ode.batching import recent
 from skreservoir._latent_ode.forcing import Forcing
 from skreservoir._latent_ode.inputs import Inputs
 from skreservoir._latent_ode.model import LatentModel
+from skreservoir._latent_ode.settings import Fit, Settings
 from skreservoir._latent_ode.structured import Structured
-from skreservoir._latent_ode.validation import (
-    SHORTEST_HORIZON,
-    Validation,
-    calibrations,
-    usual_window,
-)
+from skreservoir._latent_ode.validation import Validation, calibrations, usual_window
 from skreservoir._reservoir.blas import one_blas_thread
 from skreservoir._state_space.structural import build_system
 
-_MOST_CUTS = 600
-_FEWEST_SWINGS = 5
+_FEWEST_TURNS = 5
+"""Of a stochastic cycle. Series on one calendar rise and fall together, so count as one."""
+
 _YEARS = (1.4, 1.65)
 """The span over which the year fades in, so that no single row tips the forecast. Any earlier,
 it would repeat what happened once."""
 
 
-@dataclass(frozen=True)
-class StructuralFit:
-    """`window` is the number of steps over which forecasts are validated."""
-
-    model: LatentModel
-    cycles: Periods
-    window: float
-    loss_curve: list[float]
-
-
 # The matrices are small, and BLAS threads would only slow their products.
 @one_blas_thread()
 def fit_structural(
-    history: Panel, context: Context, window: float | None, shared_scale: bool
-) -> StructuralFit:
+    settings: Settings, history: Panel, context: Context, calibrates: bool = True
+) -> Fit:
+    """Unless it `calibrates`, which takes a second fit, the model gives only points."""
     inputs = Inputs.fit(history, context, has_forcing=True)
     assert inputs.regressors is not None
     known = inputs.rows(history)[0]
     cycles = find_cycles(known, context.calendar, context.season_lengths, not context.seasons_given)
-    window = window or usual_window(known, cycles)
+    window = float(settings.window or usual_window(known, cycles))
     rows = recent(known)
     span, n_rows = np.quantile([rows.last_time - rows.first_time, rows.lengths], 0.75, axis=1)
     cycles, year_weight = _on_calendar(cycles, context, np.max(known.last_time - known.first_time))
@@ -65,15 +53,25 @@ def fit_structural(
         int(n_rows),
         {context.seasons.year or 0: year_weight},
     )
-    # Targets that swing together each lead the other, and further ahead neither is known.
+    # Targets that oscillate together each lead the other, and further ahead neither is known.
     may_lead = not cycles.stochastic or known.past.shape[1] > 0
-    dynamics = Structured.fit(known, system, forcing, shared_scale, may_lead)
-    validation = Validation.of(dynamics, known, max(window, SHORTEST_HORIZON), _MOST_CUTS)
-    n_targets = known.y.shape[1]
-    deviations = validation.intermittent_deviations() if validation else np.ones(n_targets)
-    model = LatentModel(inputs, dynamics, calibrations(validation, known), tuple(deviations))
+    dynamics = Structured.fit(known, system, forcing, settings.scaling == "shared", may_lead)
+    model = LatentModel(inputs, dynamics, calibrations=())
+    if calibrates:
+        model = _calibrated(model, known, window)
+    periods = tuple(sorted(cycles.seasons + cycles.found))
     losses = np.mean([part.loss_curve for part in dynamics.parts], axis=0)
-    return StructuralFit(model, cycles, window, losses.tolist())
+    return Fit(model, periods, window, settings.step_size or 1.0, losses.tolist())
+
+
+def _calibrated(model: LatentModel, known: Panel, window: float) -> LatentModel:
+    validation = Validation.of(model.dynamics, known, window)
+    deviations = validation.intermittent_deviations() if validation else np.ones(known.y.shape[1])
+    return replace(
+        model,
+        calibrations=calibrations(validation, known),
+        intermittent_deviations=tuple(deviations),
+    )
 
 
 def _on_calendar(cycles: Periods, context: Context, span: float) -> tuple[Periods, float]:
@@ -81,8 +79,7 @@ def _on_calendar(cycles: Periods, context: Context, span: float) -> tuple[Period
     calendar, year = context.calendar, context.seasons.year
     if not (calendar.regular and calendar.clock.dated):
         return cycles, 1.0
-    # Series on one calendar share their swings, so many of them are no proof of a cycle.
-    if cycles.stochastic and span < _FEWEST_SWINGS * cycles.stochastic:
+    if cycles.stochastic and span < _FEWEST_TURNS * cycles.stochastic:
         cycles = replace(cycles, stochastic=None)
     if not year or context.seasons_given or span <= _YEARS[0] * year:
         return cycles, 1.0

@@ -14,12 +14,7 @@ from skreservoir._latent_ode.network import TrainedNetwork, Training
 from skreservoir._latent_ode.regressors import with_lags
 from skreservoir._latent_ode.settings import Fit, Settings, given
 from skreservoir._latent_ode.textbook import Textbook
-from skreservoir._latent_ode.validation import (
-    SHORTEST_HORIZON,
-    Validation,
-    calibrations,
-    usual_window,
-)
+from skreservoir._latent_ode.validation import MOST_CUTS, Validation, calibrations, usual_window
 from skreservoir._limits import MAX_SOLVER_STEPS
 from skreservoir._torch.architecture import Architecture
 from skreservoir._torch.settings import FIXED_METHODS, Schedule
@@ -27,6 +22,8 @@ from skreservoir._torch.settings import FIXED_METHODS, Schedule
 _LATENT_DIM, _HIDDEN_UNITS = 8, 32
 _STEPS_PER_OSCILLATION = 20
 _MOST_STEPS_PER_WINDOW = MAX_SOLVER_STEPS // 100
+_MOST_ADAPTIVE_CUTS = 30
+"""An adaptive method solves each cut on its own."""
 
 
 def fit_textbook(
@@ -41,9 +38,8 @@ def fit_textbook(
     window = settings.window or (earlier.window if earlier else _window(known, cycles))
     blank = _blank_network(settings, window, cycles.stochastic)
     dynamics = Textbook.fit(known, blank, training, settings.early_stopping, shared)
-    # An adaptive method solves each cut on its own.
-    most_cuts = 600 if settings.method in FIXED_METHODS else 30
-    validation = Validation.of(dynamics, known, max(window, SHORTEST_HORIZON), most_cuts)
+    most_cuts = MOST_CUTS if settings.method in FIXED_METHODS else _MOST_ADAPTIVE_CUTS
+    validation = Validation.of(dynamics, known, window, most_cuts)
     model = LatentModel(inputs, dynamics, calibrations(validation, known))
     periods, step = tuple(sorted(cycles.seasons + cycles.found)), window * blank.architecture.step
     return Fit(

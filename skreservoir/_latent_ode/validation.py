@@ -17,8 +17,12 @@ from skreservoir._latent_ode.textbook import Textbook
 from skreservoir._typing import Bools, Floats
 
 HELD_OUT_SHARE = 0.2
-SHORTEST_HORIZON = 24
+WILD_SCORE = 8.0
+"""Deviations at which an error is cut off, so that no single one sets the calibration."""
 
+MOST_CUTS = 600
+
+_SHORTEST_HORIZON = 24
 _OSCILLATIONS_PER_WINDOW = 1.5
 _ROWS_PER_SERIES = 6_000
 _RELEARNED_ROWS = 30_000
@@ -27,7 +31,6 @@ _CUTS_PER_SERIES = 16
 _ROWS_BEFORE_CUT = 1_500
 _ROWS_AFTER_CUT = 100
 _FORECASTS_TO_SHOW_SKEW = 10
-WILD_SCORE = 8.0
 _PRIOR_ERRORS = 50
 _GAIN_FROM_LAST_ROWS = 0.94
 """The real linear part learns from the last rows too, so its errors are a little smaller."""
@@ -49,7 +52,11 @@ class Validation:
 
     @classmethod
     def of(
-        cls, dynamics: Structured | Textbook, known: Panel, horizon: float, most_cuts: int
+        cls,
+        dynamics: Structured | Textbook,
+        known: Panel,
+        window: float,
+        most_cuts: int = MOST_CUTS,
     ) -> Validation | None:
         """The linear part is learned again without the last rows. None if all series are short."""
         lengths = np.minimum(known.lengths, _ROWS_PER_SERIES)
@@ -63,6 +70,7 @@ class Validation:
         firsts, splits, n_later = firsts[sample], splits[sample], n_later[sample]
         dynamics = dynamics.relearned(known.stretches(firsts, splits - firsts), sample)
 
+        horizon = max(window, _SHORTEST_HORIZON)
         affordable = _CUT_ROWS // min(lengths.max(), _ROWS_BEFORE_CUT)
         n_folds = min(affordable, _CUTS_PER_SERIES * len(sample), most_cuts)
         folds = rolling_origins(known, sample, n_later, n_folds, horizon, _ROWS_BEFORE_CUT)
