@@ -11,7 +11,7 @@ from skreservoir._data.selection import rows_up_to
 from skreservoir._typing import Bools, Floats, Ints
 
 CONTEXT_ROWS = 20_000
-"""The most rows of a series on which one answer rests."""
+"""The most rows of a series on which one prediction rests."""
 
 _MARGIN = 2_000
 _BATCH_ROWS = 60_000

@@ -10,7 +10,7 @@ from skreservoir._features.periods.periodogram import own_frequencies
 from skreservoir._features.preparation import power_scaling, to_rest
 from skreservoir._features.scaling import standardised
 from skreservoir._latent_ode.forcing import Forcing
-from skreservoir._latent_ode.grid import Grid
+from skreservoir._latent_ode.grid import StepGrid
 from skreservoir._latent_ode.linear import LinearPart
 from skreservoir._latent_ode.profiles import Profiles, new_profiles, scaled, with_scale
 from skreservoir._state_space.structural import System
@@ -40,7 +40,7 @@ def described(part: LinearPart, rows: Panel, pooled: bool) -> LinearPart:
     """With profiles for `rows`, which if `pooled` also give the reference."""
     system, forcing, reference = part.system, part.forcing, part.reference.copy()
     profiles = with_scale(blank_profiles(rows, system, forcing), part.common)
-    grid = Grid.of(rows, forcing.seasons) if forcing.is_dated or forcing.has_rest else None
+    grid = StepGrid.of(rows, forcing.seasons) if forcing.is_dated or forcing.has_rest else None
     if grid and forcing.is_dated and part.common is None:
         scaling = power_scaling(grid.panel, grid.seasons, ~profiles["is_robust"])
         is_free = profiles["is_robust"] & (rows.reduce(np.minimum, rows.y[:, 0]) >= 0)

@@ -14,7 +14,7 @@ from skreservoir._forecasting.model import Context
 from skreservoir._latent_ode.field.encoding import FEWEST_RUNS, FieldInputs
 from skreservoir._latent_ode.field.fit import FieldFitter, search_rows, training_sample
 from skreservoir._latent_ode.field.model import FieldModel
-from skreservoir._latent_ode.field.smoothing import System
+from skreservoir._latent_ode.field.smoothing import FieldSystem
 from skreservoir._latent_ode.field.training import Trainer
 from skreservoir._latent_ode.holdout import Holdout
 from skreservoir._latent_ode.model import LatentModel
@@ -56,7 +56,7 @@ def fit_latent_ode(
 # The matrices are small, and the threads of NumPy and torch would only wait for each other.
 @one_blas_thread()
 def _field(
-    settings: Settings, history: Panel, context: Context, earlier: System | None
+    settings: Settings, history: Panel, context: Context, earlier: FieldSystem | None
 ) -> Fit | None:
     """None where the field is one candidate, and the structural model is the better one."""
     sample, is_module = (
@@ -104,7 +104,7 @@ def _needed_gain(sample: Panel, holdout: Holdout, context: Context) -> float:
     return max(_LEAST_GAIN, (is_dated or sample.n_series == 1) * _LUCK / np.sqrt(n_held_out))
 
 
-def _is_plain(system: System, inputs: FieldInputs) -> bool:
+def _is_plain(system: FieldSystem, inputs: FieldInputs) -> bool:
     """One decay or random walk, which the structural model has too, and could only beat by luck."""
     is_alone = not inputs.has_runs and not len(inputs.encoding.source)
     return is_alone and system.field.is_linear and system.field.size == 1

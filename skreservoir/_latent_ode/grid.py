@@ -17,7 +17,7 @@ _MOST_STEPS_PER_ROW = 8
 
 
 @dataclass(frozen=True)
-class Grid:
+class StepGrid:
     """`places` is the row of `panel` for each of the given rows, or -1."""
 
     panel: Panel
@@ -25,7 +25,7 @@ class Grid:
     seasons: Seasons
 
     @classmethod
-    def of(cls, rows: Panel, seasons: Seasons) -> Grid:
+    def of(cls, rows: Panel, seasons: Seasons) -> StepGrid:
         """For one target. A series without rows gets one unobserved step."""
         steps = np.rint(rows.time)
         first, last = (rows.reduce(f, steps, 0.0) for f in (np.minimum, np.maximum))
@@ -51,7 +51,7 @@ class Grid:
 
 
 def season_places(seasons: Seasons, time: Floats) -> Ints:
-    """The place of any time in a `Grid.season`."""
+    """The place of any time in a `StepGrid.season`."""
     evolving = [cycle.bins for cycle in seasons.at(time) if cycle.evolving]
     return evolving[-1] if evolving else np.zeros(len(time), np.int64)
 

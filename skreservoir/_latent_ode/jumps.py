@@ -12,7 +12,7 @@ from skreservoir._features.level_shifts import LASTING, find_shifts, has_shifted
 from skreservoir._features.outliers import find_anomalies
 from skreservoir._features.tuning import TUNING
 from skreservoir._features.year import seen_once, unrepeated_shifts
-from skreservoir._latent_ode.grid import Grid, season_places
+from skreservoir._latent_ode.grid import StepGrid, season_places
 from skreservoir._latent_ode.linear import LinearPart
 from skreservoir._latent_ode.profiles import MOST_BREAKS, scaled
 from skreservoir._smoothing.averages import moving_median
@@ -44,14 +44,14 @@ class Breaks(NamedTuple):
 class Adjusted:
     """The `values` of series on a calendar, less their forcing and their plain `season`."""
 
-    grid: Grid
+    grid: StepGrid
     values: Floats
     season: Floats
 
     @classmethod
     def of(cls, part: LinearPart, rows: Panel, forced: Floats) -> Adjusted:
         """Intermittent series count as unobserved, since any of their orders is a jump."""
-        grid, values = Grid.of(rows, part.forcing.seasons), scaled(part.profiles, rows) - forced
+        grid, values = StepGrid.of(rows, part.forcing.seasons), scaled(part.profiles, rows) - forced
         values = grid.spread(np.where(rows.by_row(part.profiles["is_robust"]), values, np.nan))
         season = np.nan_to_num(grid.season(values))
         return cls(grid, values - season[grid.panel.series, grid.isolation.places], season)

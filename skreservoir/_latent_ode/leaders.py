@@ -11,7 +11,7 @@ from skreservoir._data.selection import observed, spread_sample
 from skreservoir._features.leading import Leading
 from skreservoir._features.seasons import Seasons
 from skreservoir._latent_ode.batching import recent
-from skreservoir._latent_ode.grid import Grid
+from skreservoir._latent_ode.grid import StepGrid
 from skreservoir._latent_ode.linear import LinearPart
 from skreservoir._typing import Floats
 
@@ -65,9 +65,9 @@ def led(
     return means * unit[:, None], sd * unit
 
 
-def _grid(known: Panel, target: int, seasons: Seasons) -> Grid:
+def _grid(known: Panel, target: int, seasons: Seasons) -> StepGrid:
     """With the leaders as its past covariates, less their season, which the target has itself."""
-    grid = Grid.of(replace(known, y=known.y[:, [target]]), seasons)
+    grid = StepGrid.of(replace(known, y=known.y[:, [target]]), seasons)
     others = np.delete(known.y, target, axis=1)
     past = grid.spread(np.hstack([known.past, others]) if known.past.shape[1] else others)
     for column in past.T:

@@ -34,7 +34,7 @@ _ROUNDS, _OWN_ROUNDS = range(14), range(3, 11)
 _POWER_ROUND = 4
 _EFFECT_ROUNDS = (2, 6, 10)
 _EPISODE_ROUNDS = 8
-"""Episodes are set aside until the variances are too small to pass them off as a swing."""
+"""Episodes are set aside until the variances are too small to pass them off as a cycle."""
 _STILL_ODDS = 2.0
 """The log likelihood that tuning gains by chance over a model that does not wander."""
 _POWER_GAIN = 3.0

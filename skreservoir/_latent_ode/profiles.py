@@ -58,7 +58,7 @@ def new_profiles(rows: Panel, **widths: int) -> Profiles:
     offset = rows.time - profiles["middle"][series]
     moment = rows.mean(offset * scaled(profiles, rows))
     fit = np.minimum(moment**2 / np.maximum(rows.mean(offset**2), 1e-300), 1 - 1e-12)
-    # The straighter a series has been, the further its line is trusted.
+    # The straighter a series has been, the further its line is continued.
     profiles["reach"] = profiles["span"] * 0.2 * (1 + np.sqrt(fit / (1 - fit)) * (rows.lengths > 4))
     profiles["volatility"] = profiles["to_mean"] = 1.0
     for name in (*BREAKS, "usual_size"):

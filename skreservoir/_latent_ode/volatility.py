@@ -18,7 +18,7 @@ _PRIOR = 0.05
 """The odds of a change within a window's last e-fold of rows."""
 
 _CHANGE_VARIANCE = 2.0
-"""The prior of a change, for which a tenfold one is large but no surprise."""
+"""The prior of a change, for which a tenfold one is large but plausible."""
 
 
 def log_sizes(filtered: Filter) -> Floats:

@@ -37,7 +37,7 @@ class System:
     n_own : int
         The harmonics of each series' own cycle.
     groups : ndarray of shape (2 * n_coordinates + 1,)
-        Which log variance gives each coordinate's prior, each one's process_noise, and the noise.
+        Which log variance gives each coordinate's prior, each one's process noise, and the noise.
     initial, ceiling : ndarray of shape (n_groups,)
         The log variances that are expected of a standardised series, and the most that they may be.
     """

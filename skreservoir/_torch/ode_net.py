@@ -37,7 +37,7 @@ class ODENet(nn.Module):
 
     def __init__(self, weights: Arrays, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__()
-        self.field = Field()
+        self.field = ClassifierField()
         for key, array in weights.items():
             owner, _, name = key.rpartition(".")
             parameter = nn.Parameter(to_tensor(array, device, dtype))
@@ -57,7 +57,7 @@ class ODENet(nn.Module):
         return _layer(state, self.readout, self.readout_bias)
 
 
-class Field(nn.Module):
+class ClassifierField(nn.Module):
     """One hidden layer, whose bias moves with time."""
 
     hidden: Tensor

@@ -226,7 +226,7 @@ def test_shops_of_different_sizes_keep_their_own_units():
     assert_allclose(first.loc[1:], second.loc[1:], rtol=1e-6)
 
 
-def test_the_structural_model_of_targets_that_swing_together_beats_their_mean():
+def test_the_structural_model_of_targets_that_oscillate_together_beats_their_mean():
     time = np.arange(90) / 4
     starts = np.random.default_rng(0).uniform(-2, 2, (20, 2))
     paths = [solve_ivp(van_der_pol, time[[0, -1]], start, t_eval=time).y.T for start in starts]

@@ -13,8 +13,8 @@ from skreservoir._data.panel import Panel
 from skreservoir._latent_ode.field.layout import laid_out
 from skreservoir._latent_ode.field.likelihood import Sums
 from skreservoir._latent_ode.field.nodes import Knots, Nodes
-from skreservoir._latent_ode.field.queries import Answers
-from skreservoir._latent_ode.field.smoothing import System, smoothed
+from skreservoir._latent_ode.field.queries import QueryPosterior
+from skreservoir._latent_ode.field.smoothing import FieldSystem, smoothed
 from skreservoir._torch.field_spec import FieldSpec, Intervals
 from skreservoir._torch.flow import Flow
 from skreservoir._torch.settings import Solver
@@ -34,7 +34,7 @@ def linear_system(matrix=A, process_noise=Q, noise=NOISE, start=STATIONARY):
     blank = FieldSpec(1.0, np.zeros((2, 2)), 0, 0, np.empty((0, 2)), np.empty((0, 2)))
     spec = laid_out(blank, blank, [], 2)
     weights = np.column_stack([np.zeros(2), matrix])[spec.coordinate, spec.feature]
-    return System(replace(spec, weights=weights), C, process_noise, start, noise, 0.02)
+    return FieldSystem(replace(spec, weights=weights), C, process_noise, start, noise, 0.02)
 
 
 def posterior(system, further=(9.0,)):
@@ -46,8 +46,10 @@ def posterior(system, further=(9.0,)):
     return smoothed(system, Flow(system.field, Solver()), nodes)
 
 
-def answers(state, time):
-    return Answers(state, Panel(np.array([0, len(time)]), time, *np.empty((2, len(time), 0))))
+def at_times(state, time):
+    return QueryPosterior(
+        state, Panel(np.array([0, len(time)]), time, *np.empty((2, len(time), 0)))
+    )
 
 
 def covariance(time):
@@ -71,21 +73,21 @@ def conditional(time):
 
 def test_a_linear_field_gives_the_gaussian_posterior_in_the_past_the_gaps_and_ahead():
     time, system = np.array([0.0, 0.333, 1.12, 2.505, 4.4, 6.71, 8.5]), linear_system()
-    found, (mean, spread) = answers(posterior(system), time), conditional(time)
+    found, (mean, spread) = at_times(posterior(system), time), conditional(time)
     assert_allclose((found.states() @ C.T).ravel(), mean, atol=1e-3)
     variances = found.variances(np.zeros((len(system.field.weights), 1)))
     assert_allclose(variances.sum(axis=0).ravel(), spread.diagonal(), rtol=0.01)
 
 
 def test_far_before_the_origin_a_damped_state_has_its_usual_distribution():
-    mean, spread = answers(posterior(linear_system()), np.array([-60.0])).past
+    mean, spread = at_times(posterior(linear_system()), np.array([-60.0])).past
     assert_allclose(mean, 0, atol=0.2)
     assert_allclose(spread[0], np.eye(2), atol=0.1)
 
 
 def test_simulated_paths_have_the_conditional_correlations():
     time = np.array([6.5, 7.0, 8.5])
-    draws = answers(posterior(linear_system(), (*time, 9.0)), time).simulated(
+    draws = at_times(posterior(linear_system(), (*time, 9.0)), time).simulated(
         np.eye(6).reshape(3, 2, 6)
     )
     spread = conditional(time)[1]

@@ -49,13 +49,13 @@ class Problem:
 
     def state_covariance(self, log_variances):
         """Between the state at each time and at each other, of shape (n, n, d, d)."""
-        prior, drift, _ = (part[0] for part in SYSTEM.variances(log_variances))
+        prior, process_noise, _ = (part[0] for part in SYSTEM.variances(log_variances))
         pairs = [[[-a, w], [-w, -b]] for a, b, w in SYSTEM.blocks]
         A = block_diag(*pairs, np.zeros((SYSTEM.size - SYSTEM.level,) * 2))
         worn = np.maximum(self.time - self.time[2], 0)
         covariance = np.empty((20, 20, SYSTEM.size, SYSTEM.size))
         for j in range(20):
-            covariance[j, j] = np.diag(prior + drift * worn[j])
+            covariance[j, j] = np.diag(prior + process_noise * worn[j])
             covariance[j, j, SYSTEM.level, SYSTEM.level] += _LEAP * ((j > 5) + (j >= 13))
         for i in range(1, 20):
             covariance[i, :i] = expm(A * (self.time[i] - self.time[i - 1])) @ covariance[i - 1, :i]
@@ -89,8 +89,10 @@ def test_the_flow_is_the_matrix_exponential():
 def test_asked_rows_get_the_gaussian_conditional(problem):
     mean, variance = problem.filter().smoothed().moments()
     expected_mean, covariance = problem.conditional()
-    drift = SYSTEM.variances(problem.log_variances)[1][0]
-    into_the_past = np.maximum(problem.time[2] - problem.time, 0) * (problem.basis**2 @ drift)
+    process_noise = SYSTEM.variances(problem.log_variances)[1][0]
+    into_the_past = np.maximum(problem.time[2] - problem.time, 0) * (
+        problem.basis**2 @ process_noise
+    )
     asked = ~problem.seen
     assert_allclose(mean[asked], expected_mean[asked], atol=1e-9)
     assert_allclose(variance[asked], (covariance.diagonal() + into_the_past)[asked], rtol=1e-8)

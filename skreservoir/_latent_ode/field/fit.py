@@ -16,7 +16,7 @@ from skreservoir._latent_ode.field.encoding import FEWEST_RUNS, FieldInputs
 from skreservoir._latent_ode.field.model import FieldModel
 from skreservoir._latent_ode.field.nodes import Knots
 from skreservoir._latent_ode.field.search import Search
-from skreservoir._latent_ode.field.smoothing import System
+from skreservoir._latent_ode.field.smoothing import FieldSystem
 from skreservoir._latent_ode.field.structures import Builder, common_factors, usual_pace
 from skreservoir._latent_ode.field.training import Candidate, Trainer
 from skreservoir._latent_ode.holdout import Holdout
@@ -71,7 +71,7 @@ class FieldFitter:
     def pace(self, rows: Panel) -> float:
         return usual_pace(self._knots(rows).rows)
 
-    def searched(self, rows: Panel, own: OwnModule | None, earlier: System | None) -> Search:
+    def searched(self, rows: Panel, own: OwnModule | None, earlier: FieldSystem | None) -> Search:
         """The best form of field, or else the user's module, or else an earlier fit's form."""
         knots = self._knots(rows)
         factors = (

@@ -15,8 +15,8 @@ from skreservoir._features.scaling import Scaling, from_scaled
 from skreservoir._forecasting.calibration import Calibration
 from skreservoir._forecasting.paths import Shocks
 from skreservoir._latent_ode.field.encoding import FieldInputs
-from skreservoir._latent_ode.field.queries import Answers, pieces
-from skreservoir._latent_ode.field.smoothing import System, smoothed
+from skreservoir._latent_ode.field.queries import QueryPosterior, pieces
+from skreservoir._latent_ode.field.smoothing import FieldSystem, smoothed
 from skreservoir._saving.records import record
 from skreservoir._torch.field_spec import Intervals
 from skreservoir._torch.settings import Solver
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 @record("ode_field_model")
 class FieldModel:
-    """It keeps nothing of any one series: each answer smooths the rows that the history has then.
+    """It keeps nothing of any one series: each query smooths the rows that the history has then.
 
     Attributes
     ----------
@@ -38,7 +38,7 @@ class FieldModel:
         One for each target.
     """
 
-    system: System
+    system: FieldSystem
     inputs: FieldInputs
     solver: Solver
     weight_draws: Floats
@@ -85,12 +85,14 @@ class FieldModel:
         own = self._flow().field.own if self.system.field.own else None
         return own and own.module
 
-    def answers(self, history: Panel, query: Panel, every_row: bool = False) -> Iterator[Answers]:
+    def posteriors(
+        self, history: Panel, query: Panel, every_row: bool = False
+    ) -> Iterator[QueryPosterior]:
         system, flow = self.system, self._flow()
         for nodes, asked in pieces(
             self.inputs, system.step, system.field.size**2, history, query, every_row
         ):
-            yield Answers(smoothed(system, flow, nodes), asked)
+            yield QueryPosterior(smoothed(system, flow, nodes), asked)
 
     def unscaled(self, history: Panel, query: Panel, values: Floats) -> Floats:
         return from_scaled(self.scalings(history), query.series, values)
@@ -99,7 +101,7 @@ class FieldModel:
         return self.inputs.scalings(self.inputs.joint(history))[:, : history.y.shape[1]]
 
     def _states(self, history: Panel, query: Panel) -> Floats:
-        states = (each.states() for each in self.answers(history, query))
+        states = (each.states() for each in self.posteriors(history, query))
         return np.vstack([np.empty((0, self.system.field.size)), *states])
 
     def _units(self) -> Floats:
@@ -134,7 +136,7 @@ class FieldPredictive:
                 *each.variances(model.weight_draws),
                 each.leads(),
             )
-            for each in model.answers(self.history, self.query)
+            for each in model.posteriors(self.history, self.query)
         ]
         mean, given, uncertain, leads = map(np.concatenate, zip(*parts, strict=True))
         targets = slice(self.history.y.shape[1])
@@ -151,7 +153,7 @@ class FieldPredictive:
     def scores(self, shocks: Shocks) -> Floats:
         """An error in the weights lasts, so one draw stands for it in all rows of a series."""
         draws, first = np.moveaxis(shocks.by_row(), 0, -1).copy(), 0
-        for each in self.model.answers(self.history, self.query, every_row=True):
+        for each in self.model.posteriors(self.history, self.query, every_row=True):
             rows = slice(first, first := first + len(each.asked.time))
             draws[rows] = each.simulated(draws[rows])
         given, uncertain = np.sqrt(self.moments[1] / self.moments[1].sum(axis=0))

@@ -23,7 +23,7 @@ _MOST_VARIANCE = 100.0
 def pieces(
     inputs: FieldInputs, step: float, cost: int, history: Panel, query: Panel, every_row: bool
 ) -> Iterator[tuple[Nodes, Panel]]:
-    """Grids and the parts of the query that they answer, in the query's order.
+    """Grids and the parts of the query that each serves, in the query's order.
 
     Later rows are knots where their regressors change, or if `every_row` is.
     """
@@ -66,7 +66,7 @@ def _continued(
 
 
 @dataclass(frozen=True)
-class Answers:
+class QueryPosterior:
     """Standardised results for the rows of `asked`, from the smoothed `state` of their series."""
 
     state: Linearised
@@ -129,9 +129,9 @@ class Answers:
             priors=state.posterior.spread.covariances[first],
         )
         back = replace(back, path=solved(back, path, duration < 0))
-        answers, one = Answers(back, asked), np.eye(path.shape[1])
-        shrink = np.linalg.inv(one + answers.between(back.posterior.spread.covariances))
-        return np.einsum("nij,nj->ni", shrink, answers.states()), one - shrink
+        solution, one = QueryPosterior(back, asked), np.eye(path.shape[1])
+        shrink = np.linalg.inv(one + solution.between(back.posterior.spread.covariances))
+        return np.einsum("nij,nj->ni", shrink, solution.states()), one - shrink
 
     def between(self, values: Floats) -> Floats:
         """`values` of the nodes, interpolated to the rows."""

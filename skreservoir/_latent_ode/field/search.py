@@ -9,7 +9,7 @@ import numpy as np
 from skreservoir._data.selection import rows_up_to
 from skreservoir._latent_ode.field.layout import MOST_WEIGHTS
 from skreservoir._latent_ode.field.nodes import Nodes
-from skreservoir._latent_ode.field.smoothing import System, smoothed
+from skreservoir._latent_ode.field.smoothing import FieldSystem, smoothed
 from skreservoir._latent_ode.field.structures import Builder
 from skreservoir._latent_ode.field.training import Candidate, Trainer
 from skreservoir._torch.field_spec import OwnModule
@@ -87,7 +87,7 @@ class Search:
             loose = replace(first.system, process_noise=_LOOSENING * first.system.process_noise)
             self._tried(replace(first, system=loose), 2 * _STEPS, False, 2 * _ROUGH_STEPS)
 
-    def resume(self, system: System) -> None:
+    def resume(self, system: FieldSystem) -> None:
         """Go on from `system`, which was learned from other rows."""
         from skreservoir._torch.solve import SolverError
 

@@ -31,7 +31,7 @@ _OUTLIER = 4.0
 
 
 @record("ode_system")
-class System:
+class FieldSystem:
     """``dz = field dt + dW``, and ``y = loadings @ z + noise``, on standardised values.
 
     Attributes
@@ -64,7 +64,7 @@ class Linearised:
     system's covariances before the first nodes.
     """
 
-    system: System
+    system: FieldSystem
     flow: Flow
     nodes: Nodes
     path: Floats
@@ -144,7 +144,7 @@ class Linearised:
         return np.maximum((errors / _OUTLIER) ** 2 - (1 / precisions - self.outlier_variance), 0)
 
 
-def smoothed(system: System, flow: Flow, nodes: Nodes) -> Linearised:
+def smoothed(system: FieldSystem, flow: Flow, nodes: Nodes) -> Linearised:
     """The path up to the last value of each series is smoothed, and the rest is solved from it."""
     is_ahead = nodes.neighbours[1] < 0
     is_ahead[nodes.grid.bounds[:-1]] = False
@@ -157,7 +157,7 @@ def smoothed(system: System, flow: Flow, nodes: Nodes) -> Linearised:
     return replace(state, path=solved(state, path, is_ahead, is_free=True))
 
 
-def _iterated(system: System, flow: Flow, nodes: Nodes) -> Linearised:
+def _iterated(system: FieldSystem, flow: Flow, nodes: Nodes) -> Linearised:
     """Each series gets the same rounds, so that its path does not depend on the others."""
     state = Linearised(system, flow, nodes, first_path(system, nodes))
     is_linear = system.field.is_linear
@@ -178,7 +178,7 @@ def _iterated(system: System, flow: Flow, nodes: Nodes) -> Linearised:
     return state
 
 
-def first_path(system: System, nodes: Nodes) -> Floats:
+def first_path(system: FieldSystem, nodes: Nodes) -> Floats:
     """Straight lines between the values, with the hidden coordinates at 0."""
     grid, lines = nodes.grid, np.zeros(nodes.grid.y.shape)
     for target, values in enumerate(grid.y.T):

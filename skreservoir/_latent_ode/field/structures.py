@@ -13,7 +13,7 @@ from skreservoir._data.selection import observed
 from skreservoir._latent_ode.field.encoding import FieldInputs
 from skreservoir._latent_ode.field.layout import laid_out
 from skreservoir._latent_ode.field.nodes import Knots, Nodes
-from skreservoir._latent_ode.field.smoothing import System, first_path
+from skreservoir._latent_ode.field.smoothing import FieldSystem, first_path
 from skreservoir._latent_ode.field.training import Candidate
 from skreservoir._torch.field_spec import FieldSpec, OwnModule
 from skreservoir._typing import Floats
@@ -64,7 +64,7 @@ class Builder:
         no_units = np.empty((0, d + self.n_held))
         n_static, n_kicks = self.n_held - self.inputs.n_regressors, self.knots.kicks.shape[1]
         spec = FieldSpec(self.pace, fixed, n_static, n_kicks, no_units, no_units, own=own)
-        system = System(
+        system = FieldSystem(
             spec,
             np.pad(self.factors, [(0, 0), (0, d - n)]),
             np.diag(_FIRST_PROCESS_NOISE * self.pace * roughness),

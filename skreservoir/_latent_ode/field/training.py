@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from skreservoir._latent_ode.field.likelihood import Sums
 from skreservoir._latent_ode.field.nodes import Nodes
-from skreservoir._latent_ode.field.smoothing import FREEDOM, Linearised, System, through_gaps
+from skreservoir._latent_ode.field.smoothing import FREEDOM, FieldSystem, Linearised, through_gaps
 from skreservoir._latent_ode.field.variances import with_variances
 from skreservoir._ode_parameters import warn_of_divergence
 from skreservoir._reservoir.evidence import evidence_ridge, posterior_factor
@@ -48,7 +48,7 @@ class Candidate:
     noise takes. `spread` is a square root of the posterior covariance of the weights.
     """
 
-    system: System
+    system: FieldSystem
     nodes: Nodes
     path: Floats
     priors: Floats
@@ -59,7 +59,7 @@ class Candidate:
     spread: Floats = field(default_factory=lambda: np.empty((0, 0)))
 
     @classmethod
-    def of(cls, system: System, nodes: Nodes, path: Floats) -> Candidate:
+    def of(cls, system: FieldSystem, nodes: Nodes, path: Floats) -> Candidate:
         priors, volatility = np.ones(len(system.field.scepticism)), np.ones(nodes.grid.n_series)
         return cls(system, nodes, path, priors, np.zeros(len(nodes.values[0])), volatility)
 
@@ -102,7 +102,7 @@ class Trainer:
     evaluations: Evaluations = field(default_factory=Evaluations)
     loss_curve: list[float] = field(default_factory=list)
 
-    def flow(self, system: System) -> Flow:
+    def flow(self, system: FieldSystem) -> Flow:
         from skreservoir._torch.flow import Flow
         from skreservoir._torch.tensors import find_device
 

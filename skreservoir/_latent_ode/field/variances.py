@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from skreservoir._latent_ode.field.likelihood import Sums
-from skreservoir._latent_ode.field.smoothing import System
+from skreservoir._latent_ode.field.smoothing import FieldSystem
 from skreservoir._typing import Floats
 
 _LARGEST_RATIO = 5.0
@@ -23,7 +23,9 @@ _NOISE_BESIDE_PROCESS = 0.1
 _LEAST_VARIANCE, _LEAST_PROCESS_NOISE = 1e-7, 1e-10
 
 
-def with_variances(system: System, sums: Sums, has_starts: bool, roughness: float) -> System:
+def with_variances(
+    system: FieldSystem, sums: Sums, has_starts: bool, roughness: float
+) -> FieldSystem:
     """`roughness` is the share of the values that the process noise absorbs."""
     is_moving, C = system.process_noise.diagonal() > 0, system.loadings
     power = 1 + _OVERRELAXATION * max(1 - 3 * roughness, 0)
