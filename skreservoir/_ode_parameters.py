@@ -11,6 +11,8 @@ from skreservoir._compat import Interval, StrOptions
 from skreservoir._torch.settings import ADAPTIVE_METHODS, FIXED_METHODS
 
 POSITIVE = Interval(Real, 0, None, closed="neither")
+COUNT = Interval(Integral, 1, None, closed="left")
+SIZE = Interval(Integral, 1, 4096, closed="both")
 
 CONSTRAINTS: dict[str, list[Any]] = {
     "method": [StrOptions(set(FIXED_METHODS | ADAPTIVE_METHODS))],
@@ -18,7 +20,7 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "atol": [POSITIVE],
     "adjoint": ["boolean"],
     "learning_rate": [POSITIVE],
-    "max_iter": [Interval(Integral, 1, None, closed="left")],
+    "max_iter": [COUNT],
     "warm_start": ["boolean"],
     "device": [str],
     "verbose": ["verbose"],

@@ -63,8 +63,9 @@ def _given(part: LinearPart, other: LinearPart, rows: Panel, asked: Panel) -> Fl
     if not len(rows.time):
         return moments
     design, first = part.design(rows), part.profiles["log_variances"]
-    columns, (own, pace) = np.column_stack([design.y, partner]), np.zeros((2, *first.shape))
-    membership = np.eye(first.shape[1])[part.system.groups]
+    columns = np.column_stack([design.y, partner])
+    own, pace = np.zeros((2, *first.shape))
+    membership = part.system.membership
     for turn in range(_ROUNDS):
         filtered = Filter(design, np.clip(first + own, *LOG_RANGE))
         y, x = filtered.whitened(columns).T

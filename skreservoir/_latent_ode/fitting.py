@@ -59,18 +59,14 @@ def _field(
     settings: Settings, history: Panel, context: Context, earlier: FieldSystem | None
 ) -> Fit | None:
     """None where the field is one candidate, and the structural model is the better one."""
-    sample, is_module = (
-        training_sample(history, search_rows(history)),
-        not isinstance(settings.dynamics, str),
-    )
+    sample = training_sample(history, search_rows(history))
+    is_module = not isinstance(settings.dynamics, str)
     is_shared = settings.scaling == "shared" or is_module
     is_shared |= settings.scaling == "auto" and share_units(
         history, context.calendar, context.season_lengths
     )
-    is_optional, has_units = (
-        settings.dynamics == "structured",
-        is_shared or settings.scaling == "series",
-    )
+    is_optional = settings.dynamics == "structured"
+    has_units = is_shared or settings.scaling == "series"
     if is_optional and not (has_units and may_have_a_field(sample, context)):
         return None
 

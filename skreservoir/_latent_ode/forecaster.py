@@ -1,7 +1,6 @@
 """The latent ODE forecaster."""
 
 from dataclasses import fields, replace
-from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,7 +9,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
 from skreservoir._base import Idle
-from skreservoir._compat import HasMethods, Interval, StrOptions
+from skreservoir._compat import HasMethods, StrOptions
 from skreservoir._data.panel import Panel
 from skreservoir._data.selection import kept
 from skreservoir._forecasting.base import BaseForecaster
@@ -20,12 +19,9 @@ from skreservoir._latent_ode.fitting import fit_latent_ode
 from skreservoir._latent_ode.model import LatentModel
 from skreservoir._latent_ode.screening import share_units
 from skreservoir._latent_ode.settings import Settings
-from skreservoir._ode_parameters import CONSTRAINTS, POSITIVE, idle_tolerances
+from skreservoir._ode_parameters import CONSTRAINTS, COUNT, POSITIVE, SIZE, idle_tolerances
 from skreservoir._torch.field_spec import needs_adam
 from skreservoir._typing import Floats
-
-_COUNT = Interval(Integral, 1, None, closed="left")
-_SIZE = Interval(Integral, 1, 4096, closed="both")
 
 _OF_MLP = {"encoder", "encoder_units", "n_members", "early_stopping", "adjoint"}
 _OF_ADAM = {"batch_size", "learning_rate"}
@@ -153,18 +149,18 @@ class LatentODEForecaster(BaseForecaster):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **BaseForecaster._parameter_constraints,
         **CONSTRAINTS,
-        "latent_dim": [_SIZE, StrOptions({"auto"})],
-        "hidden_units": [_SIZE, StrOptions({"auto"})],
+        "latent_dim": [SIZE, StrOptions({"auto"})],
+        "hidden_units": [SIZE, StrOptions({"auto"})],
         "encoder": [StrOptions({"auto", "rnn", "mlp"})],
-        "encoder_units": [_SIZE],
+        "encoder_units": [SIZE],
         "dynamics": [
             StrOptions({"structured", "linear", "neural", "mlp"}),
             HasMethods(["forward", "parameters"]),
         ],
-        "n_members": [_SIZE],
+        "n_members": [SIZE],
         "window": [POSITIVE, None],
         "scaling": [StrOptions({"auto", "series", "shared"})],
-        "batch_size": [_COUNT],
+        "batch_size": [COUNT],
         "early_stopping": ["boolean"],
         "step_size": [POSITIVE, None],
     }

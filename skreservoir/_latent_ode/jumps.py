@@ -22,6 +22,7 @@ _ROWS_SEARCHED = 400
 _OVER_NOISE = 3.0
 """Median changes from row to row around it, which a shift must exceed."""
 _SETTLED = 3
+"""On a coarse calendar, the steps after which an odd row counts as part of a past episode."""
 
 
 class Alternatives(NamedTuple):

@@ -31,7 +31,10 @@ from skreservoir._typing import Floats, Ints
 _ROWS_FOR_EFFECTS, _ROWS_FOR_VARIANCES = 100_000, 40_000
 _ROUNDS, _OWN_ROUNDS = range(14), range(3, 11)
 """A series that starts from the panel's variances gets fewer rounds, with more momentum."""
+
 _POWER_ROUND = 4
+"""The round that chooses the Box-Cox power, and from which outliers count for less."""
+
 _EFFECT_ROUNDS = (2, 6, 10)
 _EPISODE_ROUNDS = 8
 """Episodes are set aside until the variances are too small to pass them off as a cycle."""
@@ -130,15 +133,21 @@ def _refitted(
 def _learned(
     part: LinearPart, rows: Panel, pooled: bool, jumps: Floats | None = None
 ) -> LinearPart:
-    """Profiles for `rows`, and if `pooled` also the effects and the typical variances."""
+    """Profiles for `rows`, and if `pooled` also the effects and the typical variances.
+
+    Each round smooths once, and takes a step on the log variances: a series' are `typical` plus
+    its `own` departure, and each `pace` is the last step. Certain rounds first settle the power,
+    the effects and their variation, or the breaks, given the variances so far.
+    """
     system, typical, forcing = part.system, part.typical, part.forcing
     part = described(part, rows, pooled)
     if jumps is not None:
         part.profiles["jump"] = jumps
     has_power = forcing.is_dated and (forcing.is_panel or forcing.seasons.is_coarse)
-    design, membership = part.design(rows), np.eye(len(typical))[system.groups]
+    design, membership = part.design(rows), system.membership
     own, own_pace = np.zeros((2, rows.n_series, len(typical)))
-    pace, (outlier_variance, set_aside) = np.zeros(len(typical)), np.zeros((2, len(rows.time)))
+    pace = np.zeros(len(typical))
+    outlier_variance, set_aside = np.zeros((2, len(rows.time)))
     turns = _ROUNDS if pooled else _OWN_ROUNDS
     losses = []
     for turn in progress(turns, "Fitting what series share") if pooled else turns:

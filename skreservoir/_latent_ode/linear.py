@@ -20,9 +20,10 @@ from skreservoir._saving.records import record
 from skreservoir._state_space import kalman
 from skreservoir._state_space.inference import Design, Filter, robust_filter
 from skreservoir._state_space.structural import System
-from skreservoir._typing import Floats, Ints
+from skreservoir._typing import Bools, Floats, Ints
 
 _EPISODE_VARIANCE = 10.0
+"""So far above that of a standardised series that such a row hardly moves the state."""
 _MOST_TO_MEAN = 2.0
 """Geometric counts, the most skewed that are not intermittent, need 1.6."""
 _MOST_EXPOSURE = 20.0
@@ -122,26 +123,19 @@ class LinearPart:
         return _EPISODE_VARIANCE * is_inside
 
     def advanced(self, known: Panel) -> LinearPart:
-        """With each series' state and volatility at its last observation."""
+        """With each series' state at its last observation, and what its innovations show."""
         profiles, known = with_ends(self.profiles, known), recent(known)
         for a, b in batches(known.lengths):
             rows = known.shard(a, b)
-            filtered = replace(self, profiles=profiles[a:b]).filter(rows)
-            profiles["state"][a:b] = filtered.last_states
-            own, sizes = profiles[a:b], log_sizes(filtered)
+            own = profiles[a:b]  # a view
+            filtered = replace(self, profiles=own).filter(rows)
+            own["state"], sizes = filtered.last_states, log_sizes(filtered)
             is_new = np.isnan(own["usual_size"])
             own["usual_size"][is_new] = rows.mean(sizes)[is_new]
             ratio = volatility(rows, sizes - rows.by_row(own["usual_size"]))
             own["volatility"] = np.where(own["is_robust"], ratio, 1)
-            is_last = rows.by_row(rows.bounds[1:]) - np.arange(len(rows.time)) <= LASTING
-            scores = filtered.innovations / np.sqrt(filtered.variance)
-            own["is_astray"] = np.abs(rows.mean(np.where(is_last, scores, np.nan))) > 1
-            if (is_low := is_count(rows) & own["is_robust"]).any():
-                fitted = from_scaled(own, rows.series, scaled(own, rows) - filtered.innovations)
-                ratio = rows.mean(rows.y[:, 0]) / (rows.mean(np.maximum(fitted, 0)) + 1e-300)
-                own["to_mean"] = np.where(is_low, np.clip(ratio, 1, _MOST_TO_MEAN), 1)
-            else:
-                own["to_mean"] = 1
+            own["is_astray"] = _is_astray(rows, filtered)
+            own["to_mean"] = _to_mean(own, rows, filtered)
         return replace(self, profiles=profiles)
 
     def contributions(
@@ -207,10 +201,9 @@ class LinearPart:
     def at_rest(self, query: Panel, states: Floats) -> Floats:
         """`states` in the coordinates of `System.matrix`."""
         states, level = self.system.turned(states, self.phases(query.time)), self.system.level
+        slope_and_bend = states[:, level + 1 : level + 3]
         half_step_back, now, half_step_on = (
-            (states[:, level + 1 : level + 3] * trend(self.profiles, query.series, time)).sum(
-                axis=1
-            )
+            (slope_and_bend * trend(self.profiles, query.series, time)).sum(axis=1)
             for time in (query.time - 0.5, query.time, query.time + 0.5)
         )
         states[:, level] += now
@@ -241,3 +234,20 @@ class LinearPart:
             part = self.only(series)
             merged, asked = interleaved(context, rows)
             yield part, rows, part.filter(merged), asked
+
+
+def _is_astray(rows: Panel, filtered: Filter) -> Bools:
+    """Whether each series' last innovations lie a deviation to one side."""
+    is_last = rows.row_numbers >= rows.by_row(rows.lengths) - LASTING
+    scores = filtered.innovations / np.sqrt(filtered.variance)
+    return np.abs(rows.mean(np.where(is_last, scores, np.nan))) > 1
+
+
+def _to_mean(profiles: Profiles, rows: Panel, filtered: Filter) -> Floats:
+    """A robust fit of small counts lies near their median. This factor restores their total."""
+    is_low = is_count(rows) & profiles["is_robust"]
+    if not is_low.any():
+        return np.ones(rows.n_series)
+    fitted = from_scaled(profiles, rows.series, scaled(profiles, rows) - filtered.innovations)
+    ratio = rows.mean(rows.y[:, 0]) / (rows.mean(np.maximum(fitted, 0)) + 1e-300)
+    return np.where(is_low, np.clip(ratio, 1, _MOST_TO_MEAN), 1)

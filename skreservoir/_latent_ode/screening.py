@@ -25,9 +25,8 @@ _SEASONAL = 0.9
 def may_have_a_field(sample: Panel, context: Context) -> bool:
     """A field knows no calendar. It learns from runs, from inputs between rows, or from a path."""
     calendar, seen = context.calendar, observed(sample)
-    is_sparse = np.sum(sample.last_time - sample.first_time) > _MOST_STEPS_PER_ROW * len(
-        sample.time
-    )
+    n_steps = np.sum(sample.last_time - sample.first_time)
+    is_sparse = n_steps > _MOST_STEPS_PER_ROW * len(sample.time)
     if context.regions or is_sparse or len(seen.time) < _FEWEST_ROWS:
         return False
     targets = [observed(sample, i) for i in range(sample.y.shape[1])]
@@ -78,7 +77,7 @@ def _typical_change(targets: list[Panel], lag: int) -> float:
 
 def _changes(rows: Panel, lag: int) -> Floats:
     """Each series' RMS change over `lag` rows, or 0."""
-    y, is_paired = rows.y[:, 0], np.arange(len(rows.time)) - rows.by_row(rows.bounds[:-1]) >= lag
+    y, is_paired = rows.y[:, 0], rows.row_numbers >= lag
     return np.sqrt(rows.mean(np.where(is_paired, (y - np.roll(y, lag)) ** 2, np.nan)))
 
 

@@ -104,10 +104,10 @@ class Structured:
     def alternatives(self, known: Panel, query: Panel, mean: Floats, sd: Floats) -> Floats:
         """The fields of `Alternatives`: (3, n_rows, n_targets)."""
         found, asked = np.zeros((3, *mean.shape)), np.flatnonzero(query.lengths)
+        if not self.parts[0].forcing.seasons.calendar.regular:
+            return found
         for i, (part, known_rows) in enumerate(self._each(recent(known))):
-            for a, b in (
-                batches(known.lengths[asked]) if part.forcing.seasons.calendar.regular else ()
-            ):
+            for a, b in batches(known.lengths[asked]):
                 own = part.only(asked[a:b])
                 rows, later = known_rows.select(asked[a:b]), query.select(asked[a:b])
                 places = slice(query.bounds[asked[a]], query.bounds[asked[b - 1] + 1])

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from skreservoir._data.history import Changes
-from skreservoir._data.panel import Panel, ranges
+from skreservoir._data.panel import Panel
 from skreservoir._data.selection import observed, rows_up_to, spaced, thinned
 from skreservoir._forecasting.paths import Shocks
 from skreservoir._latent_ode.batching import distance_to_data
@@ -56,7 +56,7 @@ class Textbook:
         model = cls(blank, commons, _profiles(known, commons))
 
         # A window starts at every row that leaves it a full length, and at each series' first.
-        series, place = known.series, ranges(np.zeros(known.n_series, int), known.lengths)
+        series, place = known.series, known.row_numbers
         starts = np.flatnonzero(
             (known.time + blank.window <= known.last_time[series]) | (place == 0)
         )

@@ -1,7 +1,7 @@
 """The continuous-depth counterpart of a residual network."""
 
 import math
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,11 +15,17 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skreservoir._base import Estimator, Idle, atomic
 from skreservoir._compat import Interval, StrOptions
-from skreservoir._ode_parameters import CONSTRAINTS, POSITIVE, idle_tolerances, warn_of_divergence
+from skreservoir._ode_parameters import (
+    CONSTRAINTS,
+    COUNT,
+    POSITIVE,
+    SIZE,
+    idle_tolerances,
+    warn_of_divergence,
+)
 from skreservoir._torch.settings import ADAPTIVE_METHODS, Evaluations, Schedule, Solver
 from skreservoir._typing import Floats
 
-_COUNT = Interval(Integral, 1, None, closed="left")
 _MOST_CHANNELS = 4
 
 
@@ -102,11 +108,11 @@ class ODENetClassifier(ClassifierMixin, Estimator):
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **CONSTRAINTS,
-        "latent_dim": [Interval(Integral, 1, 4096, closed="both")],
+        "latent_dim": [SIZE],
         "image_shape": [tuple, list, None],
         "jitter": [Interval(Real, 0, 0.25, closed="both")],
         "alpha": [Interval(Real, 0, None, closed="left")],
-        "batch_size": [_COUNT, StrOptions({"auto"})],
+        "batch_size": [COUNT, StrOptions({"auto"})],
         "step_size": [POSITIVE],
     }
 
@@ -257,7 +263,7 @@ class ODENetClassifier(ClassifierMixin, Estimator):
         if self.image_shape is None:
             return (self.n_features_in_,)
         shape = tuple(self.image_shape)
-        is_shape = len(shape) in (2, 3) and all(map(_COUNT.is_satisfied_by, shape))
+        is_shape = len(shape) in (2, 3) and all(map(COUNT.is_satisfied_by, shape))
         if not is_shape or math.prod(shape) != self.n_features_in_:
             raise ValueError(
                 "image_shape must be (height, width) or (height, width, channels), with a product "
@@ -276,10 +282,8 @@ class ODENetClassifier(ClassifierMixin, Estimator):
                 f"With warm_start=True, y may hold only the classes {self.classes_} of the first "
                 "fit. Set warm_start=False to learn new ones."
             )
-        if (self._input_shape(), self.latent_dim) != (
-            self.input_shape_,
-            len(self.weights_["lift"]),
-        ):
+        latent_dim = len(self.weights_["lift"])
+        if self._input_shape() != self.input_shape_ or self.latent_dim != latent_dim:
             raise ValueError("Set warm_start=False to change image_shape or latent_dim.")
 
     def _inputs(self, rows: np.ndarray) -> np.ndarray:

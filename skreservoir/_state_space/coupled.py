@@ -18,7 +18,7 @@ import numpy as np
 from skreservoir._jit import kernel
 from skreservoir._typing import Floats, Ints
 
-_MOST_VARIANCE = 100.0
+MOST_VARIANCE = 100.0
 """Of a standardised coordinate. The linearisation of an unstable flow would grow without end."""
 
 
@@ -121,7 +121,7 @@ def _sandwich(A: Floats, P: Floats, work: Floats) -> None:
 @kernel()
 def _saturate(P: Floats) -> float:
     """Scale P down to the most variance, and return the factor."""
-    factor = min(_MOST_VARIANCE * len(P) / (np.trace(P) + 1e-300), 1.0)
+    factor = min(MOST_VARIANCE * len(P) / (np.trace(P) + 1e-300), 1.0)
     for i in range(len(P) * (factor < 1)):
         for j in range(len(P)):
             P[i, j] *= factor
@@ -216,10 +216,8 @@ def _forward(
     """Innovations and filtered states, for the given columns and then one for each weight."""
     n, d, n_given = pushes.shape
     n_columns = n_given + len(feature)
-    innovations, states = (
-        np.zeros((len(target), n_columns)),
-        np.empty((n * keeps_states, d, n_given)),
-    )
+    innovations = np.zeros((len(target), n_columns))
+    states = np.empty((n * keeps_states, d, n_given))
     work = np.empty((d, n_columns))
     for s in range(len(bounds) - 1):
         Z = np.zeros((d, n_columns))

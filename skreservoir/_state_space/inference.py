@@ -18,6 +18,7 @@ _FEW_ROWS = 40
 """A short series shows its spread poorly, so its limit is higher by this over its length."""
 
 _ROUNDS = 2
+"""An outlier makes its neighbours look like outliers too, until it has been set aside."""
 
 _LEAP = 10.0
 """The variance of a jump of the level: so far above a series' own that its size is free."""
@@ -41,10 +42,8 @@ class Design:
         shifts: Floats,
     ) -> None:
         self.system, self.basis, self.y = system, basis, y
-        self.bounds, self.series = (
-            bounds.copy(),
-            np.repeat(np.arange(len(bounds) - 1), np.diff(bounds)),
-        )
+        self.bounds = bounds.copy()
+        self.series = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
         is_later = np.diff(self.series, prepend=-1) == 0
         self.gap = np.diff(time, prepend=0.0) * is_later
         # Random walks start at the first observation, and run away from it in both directions.
@@ -81,11 +80,9 @@ class Filter:
     def __init__(
         self, design: Design, log_variances: Floats, outlier_variance: Floats | float = 0.0
     ) -> None:
-        self.design, self.blocks, self.outlier_variance = (
-            design,
-            design.system.blocks.copy(),
-            outlier_variance,
-        )
+        self.design = design
+        self.blocks = design.system.blocks.copy()
+        self.outlier_variance = outlier_variance
         self.prior, self.process_noise, self.noise = design.system.variances(log_variances)
         self.row_noise = self.noise[design.series] + design.own_noise
         noise = np.where(np.isnan(design.y), np.inf, self.row_noise + outlier_variance)
@@ -168,7 +165,19 @@ class Filter:
 
 @dataclass(frozen=True)
 class Smoothed:
-    """Both passes. The `costates` are kept only for `states`."""
+    """Both passes, over n rows of a state with d coordinates.
+
+    Attributes
+    ----------
+    errors : ndarray of shape (n,)
+        The innovations.
+    pull, shrink : ndarray of shape (n,)
+        What the later rows add to each row's mean, and take from its variance.
+    costates : ndarray of shape (n, d)
+        Durbin and Koopman's r. It has no rows unless it is kept for `states`.
+    state_evidence : ndarray of shape (2, n_series, 2 * d)
+        Squared scores seen and expected, for the prior variances and then the process noises.
+    """
 
     filter: Filter
     errors: Floats
@@ -238,7 +247,6 @@ def robust_filter(
 ) -> Filter:
     """A filter in which outliers count for less. The search starts from a `suspected` variance."""
     filtered = Filter(design, log_variances, suspected)
-    # An outlier makes its neighbours look like outliers too, until it has been set aside.
     for _ in range(_ROUNDS if is_robust.any() else 0):
         filtered = Filter(design, log_variances, filtered.smoothed().outlier_variance(is_robust))
     return filtered

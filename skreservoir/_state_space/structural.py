@@ -81,6 +81,11 @@ class System:
         is_harmonic = np.isclose(orders, np.maximum(np.rint(orders), 1))
         return periods[is_harmonic.argmax(axis=1)] if len(periods) else periods
 
+    @property
+    def membership(self) -> Floats:
+        """A matrix that sums something of each variance over its group."""
+        return np.eye(len(self.initial))[self.groups]
+
     def phases(self, time: Floats, wall_time: Floats) -> Floats:
         return np.where(self.is_seasonal, wall_time[:, None], time[:, None]) * self.frequencies
 

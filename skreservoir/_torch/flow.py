@@ -47,20 +47,16 @@ class Field(nn.Module):
         )
         if spec.box is not None:
             width = np.maximum(np.ptp(spec.box, axis=0), 1e-9)
-            self.middle, self.margin = (
-                self.tensor(spec.box.mean(axis=0)),
-                self.tensor(_MARGIN * width),
-            )
+            self.middle = self.tensor(spec.box.mean(axis=0))
+            self.margin = self.tensor(_MARGIN * width)
             self.edges = self.tensor(spec.box + 2 * _MARGIN * np.stack([-width, width])).unbind()
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return to_tensor(array, self.device, torch.float64)
 
     def over(self, intervals: Intervals) -> Field:
-        self.start, self.duration = (
-            self.tensor(intervals.start),
-            self.tensor(intervals.duration[:, None]),
-        )
+        self.start = self.tensor(intervals.start)
+        self.duration = self.tensor(intervals.duration[:, None])
         self.held, self.kicks = self.tensor(intervals.held), self.tensor(intervals.kicks)
         self.static = self.held[:, self.held.shape[1] - self.spec.n_static :]
         self.length = self.spec.pace * self.duration

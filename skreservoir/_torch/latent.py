@@ -41,10 +41,8 @@ class LatentODE(nn.Module):
         self.architecture, self.solver, self.evaluations = architecture, solver, evaluations
         latent, hidden = architecture.latent_dim, architecture.hidden_units
         init = Initialiser(rng, architecture.n_members, scale=1)
-        self.encoder, self.field = (
-            Encoder(architecture, sizes, init),
-            FreeField(latent, hidden, init),
-        )
+        self.encoder = Encoder(architecture, sizes, init)
+        self.field = FreeField(latent, hidden, init)
         self.decoder = nn.Sequential(
             init.dense(latent + sizes.regressors, hidden),
             nn.ReLU(),

@@ -51,8 +51,6 @@ class Schedule:
         The peak rate.
     anneal : bool
         Have the rate rise briefly and then fall along a cosine, rather than stay constant.
-    max_norm : float
-        Each member's gradient is clipped to this norm.
     check_every : int
         Steps between two looks at the held-out loss.
     patience : int or None
@@ -64,7 +62,6 @@ class Schedule:
     n_steps: int
     learning_rate: float
     anneal: bool = True
-    max_norm: float = 1.0
     check_every: int = 10
     patience: int | None = None
     verbose: bool = False

@@ -15,6 +15,7 @@ from skreservoir._torch.training import train
 from skreservoir._typing import Floats, Ints
 
 _SEGMENT = 6
+"""The intervals that are solved from each start."""
 
 
 @fork_safe()
@@ -39,10 +40,8 @@ def trained_module(
         first = rng.choice(starts, batch_size)
         state, squares = field.tensor(path[first]), []
         for ahead in range(1, _SEGMENT + 1):
-            nodes, is_inside = (
-                np.minimum(first + ahead, stops[first] - 1),
-                first + ahead < stops[first],
-            )
+            nodes = np.minimum(first + ahead, stops[first] - 1)
+            is_inside = first + ahead < stops[first]
             state = solve(
                 field.over(intervals.take(nodes)), state, [0, 1], flow.solver, flow.evaluations
             )[1]

@@ -18,6 +18,8 @@ Loss = Callable[[], Tensor]
 
 _FAILURES = (SolverError, torch.linalg.LinAlgError)
 _WARM_UP = 0.05
+"""The share of the steps over which the rate rises."""
+
 _DIVERGENCE_WINDOW = 7
 
 
@@ -102,7 +104,7 @@ class _Trainer:
         # A user's module may hold a transposed matrix, of which there is no flat view.
         for parameter in self.parameters:
             parameter.data = parameter.data.contiguous()
-        self.n_members, self.max_norm = n_members, schedule.max_norm
+        self.n_members = n_members
         self.optimizer = torch.optim.Adam(
             self.parameters, float(schedule.learning_rate), betas=(0.9, 0.99), fused=True
         )
@@ -146,12 +148,12 @@ class _Trainer:
             weight.copy_(part)
 
     def _clip(self) -> bool:
-        """Clip each member's gradient, and say whether all were finite."""
+        """Clip each member's gradient to unit norm, and say whether all were finite."""
         gradients = [p.grad.view(self.n_members, -1) for p in self.parameters if p.grad is not None]
         norms = torch.linalg.vector_norm(torch.cat(gradients, dim=1), dim=1, keepdim=True)
         largest = norms.max().item()
-        if largest > self.max_norm:
-            excess = (norms / self.max_norm).clamp_(min=1)
+        if largest > 1:
+            excess = norms.clamp(min=1)
             for gradient in gradients:
                 gradient /= excess
         return math.isfinite(largest)

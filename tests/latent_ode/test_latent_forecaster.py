@@ -3,7 +3,7 @@
 import pickle
 import subprocess
 import sys
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -37,9 +37,12 @@ def weekly(n=70):
     return pd.Series(50 + 4 * (index.day_of_week < 5) + noise[0] + 0.5 * noise[1].cumsum(), index)
 
 
-def forecast(y=None, **settings):
-    y = weekly() if y is None else y
+def forecast(**settings):
+    y = weekly()
     return quick(**settings).fit(y.index, y).forecast(14)
+
+
+baseline = cache(forecast)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +65,7 @@ def forecast(y=None, **settings):
     ids=str,
 )
 def test_each_setting_changes_the_textbook_forecast(common, change):
-    assert not np.allclose(forecast(**common), forecast(**common, **change), rtol=1e-3, atol=0)
+    assert not np.allclose(baseline(**common), forecast(**common, **change), rtol=1e-3, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -123,7 +126,7 @@ def test_a_huge_learning_rate_warns_and_keeps_finite_weights():
 
 def test_a_warm_start_goes_on_from_the_last_weights():
     y = weekly()
-    model = quick(dynamics="mlp", max_iter=25, early_stopping=False, warm_start=True)
+    model = quick(max_iter=25, early_stopping=False, warm_start=True)
     first = model.fit(y.index, y).loss_curve_
     second = model.set_params(max_iter=1).fit(y.index, y).loss_curve_
     assert abs(second[0] - first[-1]) < abs(second[0] - first[0])

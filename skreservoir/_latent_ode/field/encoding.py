@@ -26,8 +26,11 @@ _MARGIN, _DOSE_MARGIN = 0.25, 3.0
 rows of its own always does."""
 
 _SLIP = 5.0
+"""Ranges from the middle of the bulk, past which a lone value is taken for a typing error."""
+
 _FEWEST_FAR = 3
 _RARELY = 0.1
+"""A dose has rows of its own if those with an observation are under this share of the others."""
 
 
 @record("ode_field_inputs")
@@ -75,27 +78,24 @@ class FieldInputs:
     @classmethod
     def fit(cls, history: Panel, columns: Columns, shares_units: bool) -> FieldInputs:
         encoding = Encoding.fit(history, columns)
-        X, is_seen = np.nan_to_num(encoding.features(history.X)), ~np.isnan(history.y).all(axis=1)
+        features = encoding.features(history.X)
+        doses, dose_sizes, has_own_rows = _doses(np.nan_to_num(features), history.y)
+        held = np.setdiff1d(np.arange(features.shape[1]), doses[has_own_rows])
+
         # Rows without an observation count in full here: they may be the only ones with a dose.
         every_row = Encoding.fit(replace(history, y=np.zeros(history.y.shape)), columns)
-        doses = np.flatnonzero(((X[is_seen] == 0).mean(axis=0) >= 0.5) & X.any(axis=0))
-        dose_sizes = np.abs(X[:, doses]).sum(axis=0) / np.count_nonzero(X[:, doses], axis=0)
-        has_own_rows = (X[is_seen][:, doses] != 0).sum(axis=0) < _RARELY * (
-            X[~is_seen][:, doses] != 0
-        ).sum(axis=0)
-        held = np.setdiff1d(np.arange(X.shape[1]), doses[has_own_rows])
-        limits = np.stack(
-            [f.reduce(encoding.features(history.X), initial=np.nan) for f in (np.fmin, np.fmax)]
-        )
+        limits = np.stack([f.reduce(features, initial=np.nan) for f in (np.fmin, np.fmax)])
         ranges = np.fmax(np.ptp(limits, axis=0), 1e-300)
         margins = np.minimum(every_row.scale[: len(ranges)] / ranges, _MARGIN)
         margins[doses] = np.where(has_own_rows, np.inf, _DOSE_MARGIN)
         limits = np.nan_to_num(limits) + np.outer([-1, 1], margins * ranges)
+
         numbers = [(i, history.static[:, i]) for i in encoding.static]
         sizes = [(i, np.median(values)) for i, values in numbers if (values > 0).all()]
         past = np.flatnonzero([column.categories is None for column in columns.with_role(PAST)])
-        extent = np.stack([np.nanquantile(history.y, q, axis=0, method=side) for q, side in _BULK])
-        history = _without_slips(history, extent) if shares_units else history
+
+        bulk = np.stack([np.nanquantile(history.y, q, axis=0, method=side) for q, side in _BULK])
+        history = _without_slips(history, bulk) if shares_units else history
         scaling = fit_scaling(_with_past(history, past).pooled())
         first, span = history.first_time, float(np.median(history.last_time - history.first_time))
         extent = np.stack([np.nanmin(history.y, axis=0), np.nanmax(history.y, axis=0)])
@@ -159,10 +159,8 @@ class FieldInputs:
         y = np.insert(to_scaled(scalings, rows.series, rows.y), firsts, np.nan, axis=0)
         doses = np.insert(np.nan_to_num(X[:, self.doses]) / self.dose_sizes, firsts, 0, axis=0)
         X = np.insert(X, firsts, X[firsts], axis=0)
-        bounds, time = (
-            rows.bounds + np.arange(len(rows.bounds)),
-            np.insert(rows.time, firsts, origins),
-        )
+        bounds = rows.bounds + np.arange(len(rows.bounds))
+        time = np.insert(rows.time, firsts, origins)
         knots = Panel(bounds, time, y, X)
         is_origin = (np.diff(knots.series, prepend=-1) > 0)[:, None]
 
@@ -188,6 +186,15 @@ class FieldInputs:
         kicks += [Feature("step", i) for i in range(self.n_regressors)]
         gains = (None, *range(n_static + self.sizes.shape[1]))
         return kicks + [Feature(f"dose {dose}", gain) for dose in self.doses for gain in gains]
+
+
+def _doses(X: Floats, y: Floats) -> tuple[Ints, Floats, Bools]:
+    """The columns that are mostly 0 where y is seen, their sizes, and which have their own rows."""
+    is_seen = ~np.isnan(y).all(axis=1)
+    doses = np.flatnonzero(((X[is_seen] == 0).mean(axis=0) >= 0.5) & X.any(axis=0))
+    is_given = X[:, doses] != 0
+    sizes = np.abs(X[:, doses]).sum(axis=0) / is_given.sum(axis=0)
+    return doses, sizes, is_given[is_seen].sum(axis=0) < _RARELY * is_given[~is_seen].sum(axis=0)
 
 
 def _without_slips(history: Panel, extent: Floats) -> Panel:

@@ -14,10 +14,11 @@ from skreservoir._latent_ode.batching import interleaved, segments
 from skreservoir._latent_ode.field.encoding import FieldInputs
 from skreservoir._latent_ode.field.nodes import BATCH_NUMBERS, MOST_STEPS, Knots, Nodes
 from skreservoir._latent_ode.field.smoothing import Linearised, solved
+from skreservoir._state_space.coupled import MOST_VARIANCE
 from skreservoir._typing import Bools, Floats, Ints
 
 _LEAST_COST = 100
-_MOST_VARIANCE = 100.0
+"""The numbers that each node is taken to need in memory, however small the state."""
 
 
 def pieces(
@@ -52,15 +53,13 @@ def _continued(
     later = kept(asked, asked.time > asked.by_row(context.last_time))
     if not every_row:
         before = np.roll(later.X, 1, axis=0)
-        before[later.bounds[:-1][later.lengths > 0]] = context.X[context.bounds[1:] - 1][
-            later.lengths > 0
-        ]
+        has_later = later.lengths > 0
+        before[later.bounds[:-1][has_later]] = context.X[context.bounds[1:][has_later] - 1]
         has_dose = np.nan_to_num(inputs.encoding.features(later.X)[:, inputs.doses]).any(axis=1)
         later = kept(later, has_dose | (before != later.X).any(axis=1))
     rows = interleaved(context, later)[0]
-    end = rows.last_time + step * (
-        np.floor(np.maximum(asked.last_time - rows.last_time, 0) / step) + 2
-    )
+    n_steps = np.floor(np.maximum(asked.last_time - rows.last_time, 0) / step) + 2
+    end = rows.last_time + step * n_steps
     unknown = np.full((len(end), rows.X.shape[1]), np.nan)
     return interleaved(rows, Panel(np.arange(len(end) + 1), end, unknown[:, :0], unknown))[0]
 
@@ -104,7 +103,9 @@ class QueryPosterior:
         series, grid = np.flatnonzero(asked.lengths), state.nodes.grid
         asked, first, origins = asked.select(series), grid.bounds[series], grid.first_time[series]
         asked = replace(asked, time=asked.by_row(origins) - asked.time)
+        # Start after the jump at the origin, if there is one.
         first = first + state.nodes.intervals.kicks[first + 1].any(axis=1)
+        # Two knots for each series, in a time that runs backwards from its origin.
         time = np.column_stack([0 * origins, step * (asked.first_time // step + 2)]).ravel()
         ends = state.nodes.intervals.take(np.repeat(first, 2))
         rows = Panel(
@@ -114,10 +115,8 @@ class QueryPosterior:
             ends.held,
         )
         nodes = Nodes.of(Knots(rows, 0 * ends.kicks, np.zeros(len(series), bool)), step)
-        start, duration = (
-            nodes.grid.by_row(origins) - nodes.intervals.start,
-            -nodes.intervals.duration,
-        )
+        start = nodes.grid.by_row(origins) - nodes.intervals.start
+        duration = -nodes.intervals.duration
         nodes = replace(nodes, intervals=nodes.intervals._replace(start=start, duration=duration))
         path = nodes.grid.by_row(state.path[first])
         back = Linearised(
@@ -162,27 +161,16 @@ class QueryPosterior:
 
     def variances(self, weight_draws: Floats) -> Floats:
         """Of y given the weights, and from their uncertainty: (2, n_rows, n_targets)."""
-        state, system, intervals = self.state, self.state.system, self.state.nodes.intervals
-        posterior, spec, C = state.posterior, system.field, system.loadings
+        system, posterior = self.state.system, self.state.posterior
+        box, C, share = system.field.box, system.loadings, self.share[:, None]
+        most = np.inf if box is None else (np.ptp(box, axis=0) / 3) ** 2 @ C.T**2
         given = np.einsum("ki,nij,kj->nk", C, posterior.spread.covariances, C, optimize=True)
-        changes = np.tensordot(
-            state.flow.features(intervals, state.midway), spec.readouts(weight_draws), 1
-        )
-        changes += (
-            state.flow.by_own_weight(intervals, state.midway) @ weight_draws[len(spec.feature) :]
-        )
-        with np.errstate(all="ignore"):
-            no_values = np.zeros((len(posterior.noise), weight_draws.shape[1]))
-            moves = C @ posterior.means(posterior.chain.half @ changes, no_values).states
-            most = np.inf if spec.box is None else (np.ptp(spec.box, axis=0) / 3) ** 2 @ C.T**2
-            uncertain = np.fmin(np.mean(moves**2, axis=2), np.minimum(most, _MOST_VARIANCE))
-        if spec.box is not None:
+        uncertain = np.fmin(self._from_weights(weight_draws), np.minimum(most, MOST_VARIANCE))
+        if box is not None:
             # Beyond the states seen, the field is a guess that the weights know nothing of.
-            uncertain += ((state.path - np.clip(state.path, *spec.box)) @ C.T / 2) ** 2
-        both, share = (
-            np.stack([self.between(np.clip(given, 0, most)), self.between(uncertain)]),
-            self.share[:, None],
-        )
+            path = self.state.path
+            uncertain += ((path - np.clip(path, *box)) @ C.T / 2) ** 2
+        both = np.stack([self.between(np.clip(given, 0, most)), self.between(uncertain)])
         if self.is_past.any():
             both[0, self.is_past] = np.einsum("ki,nij,kj->nk", C, self.past[1], C)
         # Between nodes that the values pin down, the process noise makes a Brownian bridge.
@@ -192,6 +180,17 @@ class QueryPosterior:
         bridge = share * (1 - share) * pinned[self.node + 1, None]
         both[0] += system.noise + bridge * np.einsum("ki,ij,kj->k", C, system.process_noise, C)
         return both
+
+    def _from_weights(self, weight_draws: Floats) -> Floats:
+        """The mean square by which the draws move each node's y, to first order."""
+        state, spec, posterior = self.state, self.state.system.field, self.state.posterior
+        at = state.nodes.intervals, state.midway
+        changes = np.tensordot(state.flow.features(*at), spec.readouts(weight_draws), 1)
+        changes += state.flow.by_own_weight(*at) @ weight_draws[len(spec.feature) :]
+        no_values = np.zeros((len(posterior.noise), weight_draws.shape[1]))
+        with np.errstate(all="ignore"):
+            moves = posterior.means(posterior.chain.half @ changes, no_values).states
+            return np.mean((state.system.loadings @ moves) ** 2, axis=2)
 
     def simulated(self, shocks: Floats) -> Floats:
         """Joint draws of unit variance, shaped like `shocks`: (n_rows, n_targets, n_paths)."""

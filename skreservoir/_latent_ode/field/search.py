@@ -35,6 +35,7 @@ _FASTEST, _FINEST_STEP = 1.0, 1 / 8
 
 _ADAM_ROUNDS = 3
 _LOOSENING = 100.0
+"""The factor on the process noise for a module's second try."""
 
 
 @dataclass

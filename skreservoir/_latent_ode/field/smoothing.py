@@ -25,6 +25,8 @@ FREEDOM = 4.0
 """The degrees of freedom of the prior on a series' volatility."""
 
 _FURTHEST, _FURTHEST_AHEAD = 10.0, 1e6
+"""Deviations to which a path is held: while it is smoothed, and beyond the last value."""
+
 _SHORTEST_GAP = 3
 _OUTLIER = 4.0
 """Deviations from what the other values imply, past which a value counts for less."""
@@ -148,10 +150,8 @@ def smoothed(system: FieldSystem, flow: Flow, nodes: Nodes) -> Linearised:
     """The path up to the last value of each series is smoothed, and the rest is solved from it."""
     is_ahead = nodes.neighbours[1] < 0
     is_ahead[nodes.grid.bounds[:-1]] = False
-    state, path = (
-        _iterated(system, flow, nodes.only(~is_ahead)),
-        np.zeros((len(is_ahead), system.field.size)),
-    )
+    state = _iterated(system, flow, nodes.only(~is_ahead))
+    path = np.zeros((len(is_ahead), system.field.size))
     path[~is_ahead] = state.path
     state = replace(state, nodes=nodes)
     return replace(state, path=solved(state, path, is_ahead, is_free=True))
