@@ -93,7 +93,7 @@ def _field(
 
 def _needed_gain(sample: Panel, holdout: Holdout, context: Context) -> float:
     """The folds of a few series share their luck, and so do those of series on one calendar."""
-    is_dated = context.calendar.regular and context.calendar.clock.dated
+    is_dated = context.calendar.has_regular_dates
     if sample.n_series >= FEWEST_RUNS:
         return _LEAST_GAIN * is_dated
     n_held_out = len(sample.time) - len(holdout.earlier.time)

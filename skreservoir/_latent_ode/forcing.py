@@ -152,7 +152,7 @@ class Forcing:
 
     @property
     def is_dated(self) -> bool:
-        return self.seasons.calendar.regular and self.seasons.calendar.clock.dated
+        return self.seasons.calendar.has_regular_dates
 
     @property
     def week(self) -> int:

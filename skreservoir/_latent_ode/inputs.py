@@ -37,7 +37,7 @@ class Inputs:
     def fit(cls, history: Panel, context: Context, has_forcing: bool) -> Inputs:
         blank, calendar = context.preparation(history), context.calendar
         # Off a calendar, a zero is a measurement like any other.
-        has_calendar = has_forcing and calendar.regular and calendar.clock.dated
+        has_calendar = has_forcing and calendar.has_regular_dates
         targets = range(history.y.shape[1] * has_calendar)
         samples = (recent_sample(observed(history, i), CONTEXT_ROWS, _MOST_ROWS) for i in targets)
         preparations = tuple(blank.fitted(sample).preparation for sample in samples)

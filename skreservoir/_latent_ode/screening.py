@@ -30,7 +30,7 @@ def may_have_a_field(sample: Panel, context: Context) -> bool:
     if context.regions or is_sparse or len(seen.time) < _FEWEST_ROWS:
         return False
     targets = [observed(sample, i) for i in range(sample.y.shape[1])]
-    is_dated = calendar.regular and calendar.clock.dated
+    is_dated = calendar.has_regular_dates
     on_calendar = (*calendar.short_cycles, calendar.year) if is_dated else ()
     for season in context.season_lengths:
         if context.seasons_given or season in on_calendar:

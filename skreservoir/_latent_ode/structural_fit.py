@@ -77,7 +77,7 @@ def _calibrated(model: LatentModel, known: Panel, window: float) -> LatentModel:
 def _on_calendar(cycles: Periods, context: Context, span: float) -> tuple[Periods, float]:
     """The cycles of dated series over up to `span` steps, and the weight of their year."""
     calendar, year = context.calendar, context.seasons.year
-    if not (calendar.regular and calendar.clock.dated):
+    if not calendar.has_regular_dates:
         return cycles, 1.0
     if cycles.stochastic and span < _FEWEST_TURNS * cycles.stochastic:
         cycles = replace(cycles, stochastic=None)

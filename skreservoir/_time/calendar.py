@@ -30,6 +30,10 @@ class Calendar:
     step: float
     regular: bool
 
+    @property
+    def has_regular_dates(self) -> bool:
+        return self.regular and self.clock.dated
+
     def offsets(self, times: pd.Index) -> Floats:
         """The distance of `times` from the start, in the unit of `step`."""
         readings = self.clock.read(times)
