@@ -14,6 +14,7 @@ from skreservoir._forecasting.model import Context
 from skreservoir._latent_ode.field.encoding import FEWEST_RUNS, FieldInputs
 from skreservoir._latent_ode.field.fit import FieldFitter, search_rows, training_sample
 from skreservoir._latent_ode.field.model import FieldModel
+from skreservoir._latent_ode.field.queries import QueryPosterior
 from skreservoir._latent_ode.field.smoothing import FieldSystem
 from skreservoir._latent_ode.field.training import Trainer
 from skreservoir._latent_ode.holdout import Holdout
@@ -77,16 +78,20 @@ def _field(
         window = settings.window or _WINDOW / fitter.pace(sample)
         holdout = Holdout.of(sample, window)
         periods: tuple[float, ...] = ()
+        folds: list[QueryPosterior] = []
         search = fitter.searched(holdout.earlier if holdout else sample, own, earlier)
         if is_optional:
             if not holdout or search.best.loss == np.inf or _is_plain(search.best.system, inputs):
                 return None
             rows = holdout.of_some_targets().earlier
             rival = fit_structural(settings, rows, context, calibrates=False)
-            gain, periods = holdout.gain(fitter.model(search.best), rival.model), rival.periods
+            field = fitter.model(search.best)
+            folds = list(field.posteriors(holdout.before, holdout.query))
+            forecasts = field.points(holdout.before, holdout.query, folds)
+            gain, periods = holdout.gain(forecasts, rival.model), rival.periods
             if not gain > _needed_gain(sample, holdout, context):
                 return None
-        model, trainer = fitter.finished(search, history, holdout), fitter.trainer
+        model, trainer = fitter.finished(search, history, holdout, folds), fitter.trainer
     step = model.system.step
     return Fit(model, periods, window, step, trainer.loss_curve, [], trainer.evaluations)
 

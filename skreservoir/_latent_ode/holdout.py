@@ -90,21 +90,26 @@ class Holdout:
     def _compared(self) -> Ints:
         return spaced(self.earlier.y.shape[1], _MOST_TARGETS)
 
-    def _errors(self, model: Model) -> Floats:
-        """The RMS error of each fold in deviations, for a model that was fitted on `earlier`."""
+    def _forecasts(self, model: Model) -> Floats:
+        """Of the query, by a model that was fitted on `earlier`."""
         ends = self.earlier.last_time[self.owner]
         later = kept(self.before, self.before.time > self.before.by_row(ends))
         model = model.updated(self.before, Changes(self.owner, ends, later))
-        errors = self.after.y - model.predict(self.before, self.query)
+        return model.predict(self.before, self.query)
+
+    def _errors(self, forecasts: Floats) -> Floats:
+        """The RMS error of each fold, in deviations."""
+        errors = self.after.y - forecasts
         errors /= deviation(fit_scaling(self.earlier.pooled()))
         return np.sqrt(self.after.mean(errors[:, self._compared] ** 2).sum(axis=1))
 
-    def gain(self, model: Model, rival: Model) -> float:
+    def gain(self, forecasts: Floats, rival: Model) -> float:
         """The mean log ratio of the errors, in which no large series outweighs the others.
 
         `rival` has only the targets of `of_some_targets`.
         """
-        errors, rivals = self._errors(model), self.of_some_targets()._errors(rival)
+        some = self.of_some_targets()
+        errors, rivals = self._errors(forecasts), some._errors(some._forecasts(rival))
         # Up to a fifth of the larger error counts as equal, so a lucky hit is no great win.
         floor = 0.2 * np.maximum(errors, rivals) + 1e-300
         return float(np.log((rivals + floor) / (errors + floor)).mean())

@@ -15,6 +15,7 @@ from skreservoir._forecasting.calibration import Calibration
 from skreservoir._latent_ode.field.encoding import FEWEST_RUNS, FieldInputs
 from skreservoir._latent_ode.field.model import FieldModel
 from skreservoir._latent_ode.field.nodes import Knots
+from skreservoir._latent_ode.field.queries import QueryPosterior
 from skreservoir._latent_ode.field.search import Search
 from skreservoir._latent_ode.field.smoothing import FieldSystem
 from skreservoir._latent_ode.field.structures import Builder, common_factors, usual_pace
@@ -107,15 +108,20 @@ class FieldFitter:
             system = replace(system, field=replace(spec, box=candidate.box))
         return FieldModel(system, self.inputs, self.trainer.solver, draws, unchecked)
 
-    def finished(self, search: Search, history: Panel, holdout: Holdout | None) -> FieldModel:
-        """Calibrated on the rows that `search` did not see, and then trained on those too."""
+    def finished(
+        self, search: Search, history: Panel, holdout: Holdout | None, folds: list[QueryPosterior]
+    ) -> FieldModel:
+        """Calibrated on the rows that `search` did not see, and then trained on those too.
+
+        `folds` are the posteriors of those rows under the best field, if a contest has found them.
+        """
         if search.best.loss == np.inf:
             raise ValueError(
                 "The dynamics could not be solved from the data. Lower step_size, or start the "
                 "parameters of a module nearer to their values."
             )
         model, spec = self.model(search.best), search.best.system.field
-        calibrations = _calibrations(model, holdout) if holdout else model.calibrations
+        calibrations = _calibrations(model, holdout, folds) if holdout else model.calibrations
         work = search.best.work / len(search.builder.knots.rows.time)
         rows = training_sample(
             history, int(np.clip(_WORK / work, 4 * search_rows(history), _MOST_ROWS))
@@ -155,9 +161,15 @@ class FieldFitter:
         )
 
 
-def _calibrations(model: FieldModel, holdout: Holdout) -> tuple[Calibration, ...]:
+def _calibrations(
+    model: FieldModel, holdout: Holdout, folds: list[QueryPosterior]
+) -> tuple[Calibration, ...]:
     """Errors of few folds cannot tell a skew from bad luck, so half are mirrored."""
-    mean, variances, leads = model.predictive(holdout.before, holdout.query).moments
+    mean, variances, leads = model.moments(
+        (each.copy() for each in folds)
+        if folds
+        else model.posteriors(holdout.before, holdout.query)
+    )
     actual = to_scaled(model.scalings(holdout.before), holdout.after.series, holdout.after.y)
     scores = np.clip((actual - mean) / np.sqrt(variances.sum(axis=0)), -WILD_SCORE, WILD_SCORE)
     # Folds overlap, and a row that several forecast is one draw of the noise.

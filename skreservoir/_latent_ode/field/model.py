@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -52,11 +52,25 @@ class FieldModel:
         return self
 
     def predict(self, history: Panel, query: Panel) -> Floats:
-        return self.unscaled(
-            history,
-            query,
-            self._states(history, query) @ self.system.loadings[: history.y.shape[1]].T,
-        )
+        return self.points(history, query, self.posteriors(history, query))
+
+    def points(self, history: Panel, query: Panel, posteriors: Iterable[QueryPosterior]) -> Floats:
+        loadings = self.system.loadings[: history.y.shape[1]]
+        return self.unscaled(history, query, self._states(posteriors) @ loadings.T)
+
+    def moments(self, posteriors: Iterable[QueryPosterior]) -> tuple[Floats, Floats, Floats]:
+        """Standardised means of the targets, their two variances, and leads."""
+        parts = [
+            (
+                each.states() @ self.system.loadings.T,
+                *each.variances(self.weight_draws),
+                each.leads(),
+            )
+            for each in posteriors
+        ]
+        mean, given, uncertain, leads = map(np.concatenate, zip(*parts, strict=True))
+        targets = slice(len(self.calibrations))
+        return mean[:, targets], np.stack([given, uncertain])[..., targets], leads
 
     def predictive(self, history: Panel, query: Panel) -> FieldPredictive:
         return FieldPredictive(self, history, query)
@@ -70,7 +84,7 @@ class FieldModel:
 
     def path(self, history: Panel, query: Panel) -> Floats:
         center, scale = self._units()
-        return center + scale * self._states(history, query)
+        return center + scale * self._states(self.posteriors(history, query))
 
     def velocity(self, states: Floats) -> Floats:
         """With no dose, and the regressors and static columns at their means."""
@@ -100,8 +114,8 @@ class FieldModel:
     def scalings(self, history: Panel) -> Scaling:
         return self.inputs.scalings(self.inputs.joint(history))[:, : history.y.shape[1]]
 
-    def _states(self, history: Panel, query: Panel) -> Floats:
-        states = (each.states() for each in self.posteriors(history, query))
+    def _states(self, posteriors: Iterable[QueryPosterior]) -> Floats:
+        states = (each.states() for each in posteriors)
         return np.vstack([np.empty((0, self.system.field.size)), *states])
 
     def _units(self) -> Floats:
@@ -128,19 +142,7 @@ class FieldPredictive:
 
     @cached_property
     def moments(self) -> tuple[Floats, Floats, Floats]:
-        """Standardised means, their two variances, and leads."""
-        model = self.model
-        parts = [
-            (
-                each.states() @ model.system.loadings.T,
-                *each.variances(model.weight_draws),
-                each.leads(),
-            )
-            for each in model.posteriors(self.history, self.query)
-        ]
-        mean, given, uncertain, leads = map(np.concatenate, zip(*parts, strict=True))
-        targets = slice(self.history.y.shape[1])
-        return mean[:, targets], np.stack([given, uncertain])[..., targets], leads
+        return self.model.moments(self.model.posteriors(self.history, self.query))
 
     def values(self, scores: Floats) -> Floats:
         mean, variances, leads = self.moments

@@ -132,6 +132,10 @@ class QueryPosterior:
         shrink = np.linalg.inv(one + solution.between(back.posterior.spread.covariances))
         return np.einsum("nij,nj->ni", shrink, solution.states()), one - shrink
 
+    def copy(self) -> QueryPosterior:
+        """Without what has been cached, which includes a covariance for each node."""
+        return QueryPosterior(replace(self.state), self.asked)
+
     def between(self, values: Floats) -> Floats:
         """`values` of the nodes, interpolated to the rows."""
         share = self.share.reshape(-1, *[1] * (values.ndim - 1))
