@@ -67,7 +67,7 @@ class HierarchicalForecaster(MetaEstimatorMixin, RegressorMixin, Estimator):
         Whether paths also have the factors that those of `estimator_` share. In a large hierarchy
         `shared_variance_` takes their place.
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         As in `estimator_`.
 
     References
