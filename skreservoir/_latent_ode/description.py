@@ -25,6 +25,7 @@ def blank_profiles(rows: Panel, system: System, forcing: Forcing) -> Profiles:
         rows,
         log_variances=len(system.initial),
         state=system.size,
+        gains=system.size - system.forcing.start,
         energy=forcing.regressors.n_features,
         traits=len(forcing.trait_groups),
         to_rest=forcing.seasons.longest * forcing.has_rest,

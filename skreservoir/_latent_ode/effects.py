@@ -55,14 +55,12 @@ def shared_effects(
     return ridge(gram, moments, np.where(kinds == REST, np.minimum(variance, 1), variance))
 
 
-def with_variation(
-    part: LinearPart, rows: Panel, design: Design, log_variances: Floats, outlier_variance: Floats
-) -> LinearPart:
+def with_variation(part: LinearPart, rows: Panel, filtered: Filter) -> LinearPart:
     """With the posterior mean of its `variation`, given the innovations of the present one."""
+    design = filtered.design
     squares = replace(part, variation=1.0).own_noise(rows, design.forced)
     if not squares.any():
         return part
-    filtered = Filter(design, log_variances, outlier_variance)
     variances = filtered.variance - design.own_noise + _VARIATIONS[:, None] ** 2 * squares
     # Laplace errors, of any overall size. Rows at one time share their shocks.
     sizes = np.mean(np.abs(filtered.innovations) / np.sqrt(variances), axis=1) + 1e-300

@@ -145,6 +145,7 @@ def _learned(
         part.profiles["jump"] = jumps
     has_power = forcing.is_dated and (forcing.is_panel or forcing.seasons.is_coarse)
     design, membership = part.design(rows), system.membership
+    design.own_noise = 0.0  # Until the series' usual effects are known.
     own, own_pace = np.zeros((2, rows.n_series, len(typical)))
     pace = np.zeros(len(typical))
     outlier_variance, set_aside = np.zeros((2, len(rows.time)))
@@ -161,11 +162,13 @@ def _learned(
             effects = shared_effects(part, rows, design, log_variances, outlier_variance)
             part = replace(part, effects=effects)
             design.force(part.forced(rows))
-        if forcing.kinds and (turn in _EFFECT_ROUNDS if pooled else turn <= _POWER_ROUND):
-            part.profiles["usual_effect"] = medians(rows, part.effect(design.forced))
-            # The error of the first, rough effects would pass for their variation.
-            if pooled and turn > _EFFECT_ROUNDS[0]:
-                part = with_variation(part, rows, design, log_variances, outlier_variance)
+        # The error of the first, rough effects would pass for their variation.
+        is_due = turn in _EFFECT_ROUNDS[1:] if pooled else turn == _POWER_ROUND
+        if is_due and (forcing.events or forcing.regressors.n_features):
+            filtered = Filter(design, log_variances, outlier_variance)
+            part.profiles["gains"] = filtered.last_states[:, system.forcing.start :]
+            part.profiles["usual_effect"] = medians(rows, part.effect(rows, design.forced))
+            part = with_variation(part, rows, filtered) if pooled else part
             design.own_noise = part.own_noise(rows, design.forced)
         if turn == max(_EFFECT_ROUNDS[0], turns[0]) and forcing.seasons.calendar.regular:
             _write_breaks(part, rows, design.forced)

@@ -91,13 +91,16 @@ class LinearPart:
         """What regressors, the calendar and events each add to each row."""
         return self.forcing.forced(rows, self.profiles, self.effects) * self.exposure(rows)
 
-    def effect(self, forced: Floats) -> Floats:
-        """Of the regressors and the events."""
-        return forced @ np.isin(self.forcing.kinds, (REGRESSORS, EVENTS))
+    def effect(self, rows: Panel, forced: Floats) -> Floats:
+        """Of the regressors and the events, with each series' own gains on them."""
+        gains, n_features = self.profiles["gains"], self.forcing.regressors.n_features
+        shared = forced * (1 + gains[rows.series, : forced.shape[1]])
+        own = rows.X[:, :n_features] * gains[rows.series, gains.shape[1] - n_features :]
+        return shared @ np.isin(self.forcing.kinds, (REGRESSORS, EVENTS)) + own.sum(axis=1)
 
     def own_noise(self, rows: Panel, forced: Floats) -> Floats:
         """No two promotions or holidays are alike, so their rows are noisier."""
-        unusual = self.effect(forced) - self.profiles["usual_effect"][rows.series]
+        unusual = self.effect(rows, forced) - self.profiles["usual_effect"][rows.series]
         return (self.variation * unusual) ** 2
 
     def design(self, rows: Panel) -> Design:

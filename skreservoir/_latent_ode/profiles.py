@@ -18,7 +18,7 @@ goes on for about `reach` steps. `frequency` is that of its own cycle, or 0. `st
 `last_time`. `usual_size` is the mean log size of its innovations in training, and `volatility`
 their present size over that. `energy` is how much it had seen of each regressor. For small counts,
 `to_mean` is the total of its values over that of their one-step forecasts. `usual_effect` is the
-median of what regressors and events add to its rows.
+median of what regressors and events add to its rows, with its `gains` on them as in training.
 
 The `BREAKS` are found on a calendar. `jump` is the time of a change of level that dominates the
 series or that the filter has lost, or NaN. It may have lost one if the series `is_astray`: its last

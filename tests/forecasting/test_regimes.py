@@ -74,6 +74,15 @@ def test_bands_widen_on_promotion_days(kind):
     )
 
 
+def test_the_band_of_a_lone_series_widens_on_promotion_days(kind):
+    rng, days = np.random.default_rng(0), pd.date_range("2022", periods=730)
+    X = pd.DataFrame({"deal": rng.random(730) < 0.2}, days)
+    y = 100 + rng.normal(0, 5, 730) + X["deal"] * rng.normal(60, 25, 730)
+    bands = kind().fit(X[:700], y[:700]).forecast_quantiles(30, X[700:])
+    usual_width, promoted_width = (bands[0.9] - bands[0.1]).groupby(X["deal"]).mean()
+    assert promoted_width > 2.5 * usual_width
+
+
 def hourly(n_days):
     hours = pd.date_range("2023-03-01", periods=24 * n_days, freq="h")
     return pd.Series(100 + 60 * np.sin(hours.hour * np.pi / 12), hours)
