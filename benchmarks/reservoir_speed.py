@@ -71,6 +71,9 @@ def fit(models, library, n_units, X, y, **settings):
 
 def speed():
     fits, automatic, predictions, peers = [], [], [], PEERS
+    # A peer that compiles for over five seconds would have that taken for its time.
+    for library in PEERS:
+        fit({}, library, 100, *task(500))
     for n_units, n_rows in SIZES:
         X, y = task(n_rows)
         size, models = f"{n_units:,} units x {n_rows:,} rows", {}
